@@ -1,0 +1,58 @@
+"""The `gcnn-lm` command: arguments and printing only. Each command imports its heavy libraries after parsing."""
+
+import argparse
+import importlib
+import os
+import signal
+import subprocess
+import sys
+from typing import NoReturn
+
+from gcnn_lm.errors import GcnnError, Stopped
+from gcnn_lm.processes import on_stop_signal, raise_stopped, show_notices
+
+COMMANDS = {
+    "prepare": "tokenize a corpus ahead of training",
+    "train": "train a model, or continue its run",
+    "evaluate": "print the perplexity and gradient diagnostics of runs",
+    "sweep": "compare gates, or any settings, fairly",
+    "report": "rebuild a sweep's report from its folder",
+    "score": "print the log-probability of each line",
+    "generate": "sample text from a model",
+}
+
+
+def main(arguments: list[str] | None = None) -> NoReturn:
+    sys.exit(run(sys.argv[1:] if arguments is None else arguments))
+
+
+def run(arguments: list[str]) -> int:
+    parser = argparse.ArgumentParser(
+        "gcnn-lm", description="Train, compare and use gated convolutional language models."
+    )
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, purpose in COMMANDS.items():
+        commands.add_parser(name, help=purpose)
+    command = parser.parse_args(arguments[:1]).command
+    show_notices()
+    try:
+        with on_stop_signal(raise_stopped):
+            importlib.import_module(f"gcnn_lm.cli.{command}").run(arguments[1:])
+            sys.stdout.flush()
+    except GcnnError as error:
+        print(f"gcnn-lm {command}: {error}", file=sys.stderr)
+        if isinstance(error, Stopped) and error.signal_number == signal.SIGUSR1:
+            _requeue()
+        return error.exit_code
+    except BrokenPipeError:  # the reader has had enough; keep Python's last flush from complaining
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    return 0
+
+
+def _requeue() -> None:
+    env = os.environ
+    if "SLURM_JOB_ID" in env and env.get("RANK", env.get("SLURM_PROCID", "0")) == "0":
+        try:
+            subprocess.run(["scontrol", "requeue", env["SLURM_JOB_ID"]], check=False)
+        except FileNotFoundError:
+            print("gcnn-lm: scontrol is not on the path, so the job was not requeued", file=sys.stderr)

@@ -1,0 +1,77 @@
+import logging
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, Literal
+
+from jsonargparse.typing import PositiveInt
+
+from gcnn_lm.cli.arguments import Parser
+from gcnn_lm.cli.tables import number, print_table
+from gcnn_lm.config.layers import add_settings
+from gcnn_lm.files import to_json
+
+log = logging.getLogger(__name__)
+
+FIGURES = {
+    "run": "s",
+    "status": "s",
+    "step": ",",
+    "split": "s",
+    "tokens": ",",
+    "perplexity": ",.2f",
+    "word_perplexity": ",.2f",
+    "bits_per_byte": ".4f",
+    "unknown_rate": ".2%",
+}
+LAYER_FIGURES = {
+    "weight_grad_norm": ("weight gradient norm", ".3g"),
+    "weight_grad_rms": ("weight gradient RMS", ".2e"),
+    "input_grad_norm": ("input gradient norm", ".3g"),
+    "value_path_norm": ("value path gradient", ".3g"),
+    "gate_path_norm": ("gate path gradient", ".3g"),
+    "gate_opening": ("mean gate opening", ".3f"),
+    "saturated": ("saturated", ".1%"),
+    "dead": ("dead units", ".1%"),
+    "residual_gate": ("mean residual gate", ".3f"),
+}
+
+
+def run(arguments: list[str]) -> None:
+    parser = Parser("evaluate", usage="%(prog)s RUN [RUN ...] [options]")
+    parser.add_argument("runs", nargs="+", metavar="RUN", help="run folders")
+    parser.add_argument("--split", type=Literal["train", "valid", "test"], default="valid", help="of each run's corpus")
+    parser.add_argument("--text", type=str, help="score this file instead of a split")
+    parser.add_argument("--json", action="store_true", help="print one JSON object for each run")
+    parser.add_argument("--chunk", type=PositiveInt, help="tokens at a time; it does not change the result")
+    parser.add_model_options()
+    add_settings(parser, prefix="data.")
+    options, data_settings = parser.read(arguments)
+
+    from gcnn_lm.inference.evaluation import caveats, evaluate
+    from gcnn_lm.model.hardware import tune_process
+
+    tune_process()
+    text = options.text and Path(options.text).expanduser()
+    results = []
+    for run in map(Path, options.runs):
+        result = evaluate(run, options.split, text, data_settings, options.device, options.precision, options.chunk)
+        results.append(result)
+        if options.json:
+            print(to_json(result), flush=True)
+    if not options.json:
+        print_table(["", *(result["gate"] for result in results)], _rows(results))
+    for note in caveats(results):
+        (log.warning if options.json else print)(note)
+
+
+def _rows(results: list[dict[str, Any]]) -> Iterator[list[str]]:
+    for name, style in (FIGURES | {"memory_gate": ".3f"}).items():
+        if name in FIGURES or any(result[name] is not None for result in results):
+            yield [name.replace("_", " "), *(number(result[name], style) for result in results)]
+    depth = max(len(result["gradients"]) for result in results)
+    for name, (title, style) in LAYER_FIGURES.items():
+        columns = [{layer["layer"]: layer[name] for layer in result["gradients"]} for result in results]
+        if any(value is not None for column in columns for value in column.values()):
+            yield [title]
+            for layer in range(depth):
+                yield [f"  layer {layer}", *(number(column.get(layer), style) for column in columns)]

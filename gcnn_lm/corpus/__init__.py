@@ -1,0 +1,1 @@
+"""Documents in; a tokenizer and token files out. Nothing here imports torch."""

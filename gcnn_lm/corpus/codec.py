@@ -1,0 +1,104 @@
+"""Text to token ids and back, with one end token after each line."""
+
+import itertools
+import json
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+from tokenizers import AddedToken, Tokenizer
+from tokenizers.decoders import DecodeStream
+
+from gcnn_lm.corpus.text import regroup
+from gcnn_lm.files import reading, value_hash
+
+END = "\n"  # no line holds one, so no text can produce it
+UNKNOWN = "<unk>"
+FOREIGN_ENDS = ("<|endoftext|>", "<|end_of_text|>", "</s>", "<eos>", "[EOS]", "[SEP]")
+PIECE_CHARACTERS = 1 << 14  # the library spends hundreds of bytes on each character that it holds
+
+
+class Codec:
+    def __init__(self, tokenizer: Tokenizer) -> None:
+        tokenizer.no_truncation()
+        tokenizer.no_padding()
+        special = {token.content for token in tokenizer.get_added_tokens_decoder().values() if token.special}
+        end = next((name for name in FOREIGN_ENDS if name in special), END)
+        if tokenizer.token_to_id(end) is None:
+            tokenizer.add_special_tokens([AddedToken(end, normalized=False)])
+        tokenizer.encode_special_tokens = True  # text that spells a special token is still text
+        if getattr(tokenizer.model, "dropout", None):
+            tokenizer.model.dropout = None
+        self.tokenizer = tokenizer
+        self.end_id: int = tokenizer.token_to_id(end)
+        self.size: int = max(tokenizer.get_vocab().values()) + 1
+        self.unknown_id = _unknown_id(tokenizer)
+
+    @classmethod
+    def load(cls, path: Path) -> "Codec":
+        with reading(path):
+            return cls(Tokenizer.from_str(path.read_text(encoding="utf-8-sig")))
+
+    def to_json(self) -> str:
+        return self.tokenizer.to_str()
+
+    def hash(self) -> str:
+        return value_hash(json.loads(self.to_json()))
+
+    def encode_lines(self, lines: Sequence[str]) -> list[list[int]]:
+        """Each line's ids, without the end token."""
+        pieces = [[line] if len(line) <= PIECE_CHARACTERS else [*regroup([line], PIECE_CHARACTERS)] for line in lines]
+        flat = list(itertools.chain.from_iterable(pieces))
+        batches = (flat[start : start + 256] for start in range(0, len(flat), 256))
+        encoded = (
+            encoding.ids
+            for batch in batches
+            for encoding in self.tokenizer.encode_batch_fast(batch, add_special_tokens=False)
+        )
+        rows = [
+            next(encoded) if len(parts) == 1 else [*itertools.chain.from_iterable(next(encoded) for _ in parts)]
+            for parts in pieces
+        ]
+        if self.unknown_id is None:
+            return rows
+        # An imported vocabulary may list its end token as an ordinary word as well.
+        return [
+            [self.unknown_id if i == self.end_id else i for i in row] if self.end_id in row else row for row in rows
+        ]
+
+    def encode(self, text: str) -> np.ndarray:
+        return self.join(self.encode_lines(text.split("\n")))
+
+    def join(self, rows: Iterable[list[int]]) -> np.ndarray:
+        """The rows with an end token between each two."""
+        ids: list[int] = []
+        for row in rows:
+            ids += row
+            ids.append(self.end_id)
+        return np.array(ids[:-1], dtype=np.int64)
+
+    def decode(self, ids: np.ndarray) -> str:
+        lines = np.split(ids, np.flatnonzero(ids == self.end_id))
+        rows = [line[line != self.end_id].tolist() for line in lines]
+        return "\n".join(self.tokenizer.decode_batch(rows, skip_special_tokens=False))
+
+    def decode_stream(self, ids: Iterable[int], after: str = "") -> Iterator[str]:
+        """Text as the ids arrive, in whole characters. `after` is the text before them, which decides the spacing."""
+        stream = DecodeStream(skip_special_tokens=False)
+        for token in self.encode(after.rpartition("\n")[2]).tolist():
+            stream.step(self.tokenizer, token)
+        for token in ids:
+            if token == self.end_id:
+                stream = DecodeStream(skip_special_tokens=False)
+                yield "\n"
+            elif text := stream.step(self.tokenizer, token):
+                yield text
+
+    def count_unknown(self, ids: np.ndarray) -> int:
+        return 0 if self.unknown_id is None else int(np.count_nonzero(ids == self.unknown_id))
+
+
+def _unknown_id(tokenizer: Tokenizer) -> int | None:
+    if hasattr(tokenizer.model, "unk_token"):
+        return tokenizer.token_to_id(tokenizer.model.unk_token) if tokenizer.model.unk_token else None
+    return json.loads(tokenizer.to_str())["model"].get("unk_id")  # Unigram shows it nowhere else

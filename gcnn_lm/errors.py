@@ -1,0 +1,41 @@
+"""The ways a command ends early, each with its exit code."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class GcnnError(BaseException):
+    """Shown as one message, without a traceback."""
+
+    exit_code = 1
+
+
+class UserError(GcnnError, Exception):
+    """A mistake that the user can mend. The message names the cause and the mend."""
+
+    exit_code = 2
+
+
+class Diverged(GcnnError, Exception):
+    exit_code = 3
+
+
+class Stopped(GcnnError):
+    """A signal ended the job. Like KeyboardInterrupt, it passes through `except Exception`."""
+
+    def __init__(self, signal_number: int) -> None:
+        super().__init__(signal_number)
+        self.signal_number = signal_number
+        self.exit_code = 128 + signal_number
+
+    def __str__(self) -> str:
+        return "stopped by a signal; the same command continues the work"
+
+
+def unknown_name(kind: str, name: str, known: Iterable[str]) -> UserError:
+    """The error for a misspelt name, with the nearest known one."""
+    known = list(known)
+    same_ending = [other for other in known if other.rpartition(".")[2] == name.rpartition(".")[2]]
+    nearest = same_ending or difflib.get_close_matches(name, known, n=1, cutoff=0)
+    choices = f" Choose from: {', '.join(known)}." if len(known) <= 20 else ""
+    return UserError(f"unknown {kind} '{name}'. Did you mean '{nearest[0]}'?{choices}")

@@ -1,0 +1,1 @@
+"""What is done with a model's weights: perplexity, gradient diagnostics, scoring and generation."""

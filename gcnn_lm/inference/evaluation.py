@@ -1,0 +1,104 @@
+"""Evaluates a run's model on a split of its corpus, or on a file."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from gcnn_lm.config import Config, DataConfig
+from gcnn_lm.config.layers import load_config
+from gcnn_lm.config.settings import TRAINED_TOKENIZERS
+from gcnn_lm.corpus.prepare import prepare
+from gcnn_lm.corpus.prepared import Corpus
+from gcnn_lm.corpus.token_file import encode_file
+from gcnn_lm.errors import UserError
+from gcnn_lm.files import read_json
+from gcnn_lm.inference.diagnostics import diagnose, fixed_sample
+from gcnn_lm.inference.perplexity import figures, total_nats
+from gcnn_lm.inference.trained import TrainedModel
+from gcnn_lm.model.hardware import autocast
+from gcnn_lm.model.store import model_folder
+
+
+def evaluate(
+    run: Path,
+    split: str = "valid",
+    text: Path | None = None,
+    data_settings: Mapping[str, Any] | None = None,
+    device: str = "auto",
+    precision: str = "fp32",
+    chunk: int | None = None,
+) -> dict[str, Any]:
+    """`data_settings` say where the corpus is now, or how to read `text`."""
+    trained, folder = TrainedModel(run, device, precision), model_folder(run).absolute().parent
+    model, summary_path = trained.model, folder / "summary.json"
+    summary = read_json(summary_path) if summary_path.exists() or not text else {}
+    if text:
+        scored = sampled = encode_file(text, trained.codec, load_config(data_settings or {}).data)
+    else:
+        corpus = _open_corpus(folder, summary, split, data_settings or {})
+        scored, sampled = corpus.split(split), corpus.split("valid")
+    with autocast(trained.precision, model.device):
+        nats = total_nats(model, scored.stream, chunk)
+    return {
+        "run": str(run),
+        "gate": model.config.unit_name,
+        "status": summary.get("status"),
+        "step": trained.record["step"],
+        "split": str(text) if text else split,
+        **figures(nats, scored),
+        "tokenizer_hash": trained.codec.hash(),
+        "split_hash": None if text else summary["corpus_hashes"][split],
+        "sentence_level": model.config.sentence_level,
+        **diagnose(model, fixed_sample(sampled.stream, model.window)),
+    }
+
+
+def caveats(results: list[dict[str, Any]]) -> list[str]:
+    """What a reader must know before comparing the results."""
+
+    def differ(key: str) -> bool:
+        return len({result[key] for result in results}) > 1
+
+    notes = []
+    if differ("tokenizer_hash"):
+        notes.append(
+            "The tokenizers differ, so token perplexities are not comparable. "
+            "On the same text, compare word perplexity or bits per byte."
+        )
+    elif differ("split_hash"):
+        notes.append("The runs were scored on different text, so their figures are not comparable.")
+    if differ("sentence_level"):
+        notes.append("Some runs score each line alone, and others see the lines before it.")
+    if any(result["unknown_rate"] for result in results):
+        notes.append(
+            "Some words are unknown, so neither word perplexity nor bits per byte compares across vocabularies."
+        )
+    return notes
+
+
+def _open_corpus(run: Path, summary: dict[str, Any], split: str, data_settings: Mapping[str, Any]) -> Corpus:
+    data = _where_now(load_config(run / "config.yaml").data, data_settings)
+    if data.tokenizer not in TRAINED_TOKENIZERS:  # the run's copy, since the original may be gone
+        data = replace(data, tokenizer=str(run / "model" / "tokenizer.json"))
+    try:
+        corpus = prepare(data)
+    except UserError as error:
+        raise UserError(f"{error} If the corpus of {run} has moved, pass --data.path.") from error
+    corpus.split(split)
+    if corpus.hashes != {name: summary[name] for name in corpus.hashes}:
+        raise UserError(
+            f"{data.train or data.path} is not the corpus that {run} was trained on: its hashes differ. "
+            "Pass the original with --data.path, or score other text with --text FILE."
+        )
+    return corpus
+
+
+def _where_now(stored: DataConfig, given: Mapping[str, Any]) -> DataConfig:
+    if "data.path" in given:  # files that were named outright have moved with the corpus
+        stored = replace(stored, train=None, valid=None, test=None)
+    return load_config(given, base=Config(data=replace(stored, cache=_if_present(stored.cache)))).data
+
+
+def _if_present(folder: str | None) -> str | None:
+    return folder if folder and Path(folder).is_dir() else None

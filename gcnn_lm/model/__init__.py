@@ -1,0 +1,1 @@
+"""The language model in plain torch. Activations are (batch, time, channels) throughout."""

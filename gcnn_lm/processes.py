@@ -1,0 +1,67 @@
+"""What a process needs from the operating system: its share of the cores, signals, and standard error."""
+
+import logging
+import math
+import multiprocessing
+import os
+import signal
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from gcnn_lm.errors import Stopped
+
+STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGUSR1)  # the last is SLURM's warning before a requeue
+
+
+def usable_cores(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
+    """The cores that this process may run on, less what a container's CPU quota withholds."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    for names in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):  # cgroup versions 2 and 1
+        with suppress(OSError, ValueError):  # no such file, or the quota is "max"
+            quota, period = (int(field) for name in names for field in (cgroup / name).read_text().split())
+            if quota > 0:
+                return min(cores, math.ceil(quota / period))
+    return cores
+
+
+@contextmanager
+def on_stop_signal(handler: Callable[[int], object]) -> Iterator[None]:
+    """Calls `handler` in place of ending the process. Python lets only the main thread ask for that."""
+    numbers = STOP_SIGNALS if threading.current_thread() is threading.main_thread() else ()
+    previous = {number: signal.signal(number, lambda number, _: handler(number)) for number in numbers}
+    try:
+        yield
+    finally:
+        for number, earlier in previous.items():
+            signal.signal(number, earlier)
+
+
+def raise_stopped(number: int) -> None:
+    raise Stopped(number)
+
+
+def signal_children(number: int) -> None:
+    for child in multiprocessing.active_children():
+        with suppress(ProcessLookupError):
+            assert child.pid is not None
+            os.kill(child.pid, number)
+
+
+def end_with_parent() -> None:
+    """Without this, the worker of a killed job would go on writing to the run folder and holding its lock."""
+    parent = multiprocessing.parent_process()
+    assert parent is not None
+
+    def watch() -> None:
+        parent.join()
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
+
+
+def show_notices(level: int = logging.INFO) -> None:
+    logger = logging.getLogger("gcnn_lm")
+    logger.handlers, logger.propagate = [logging.StreamHandler()], False
+    logger.setLevel(level)
