@@ -11,9 +11,9 @@ from gcnn_lm.errors import UserError, unknown_name
 
 
 class Parser(ArgumentParser):
-    def __init__(self, command: str = "", **options: Any) -> None:
-        defaults = {"prog": f"gcnn-lm {command}", "description": COMMANDS.get(command), "usage": "%(prog)s [options]"}
-        super().__init__(**defaults | {"exit_on_error": False, "allow_abbrev": False} | options)
+    def __init__(self, command: str, operands: str = "") -> None:
+        super().__init__(prog=f"gcnn-lm {command}", description=COMMANDS[command], allow_abbrev=False)
+        self.usage = " ".join(filter(None, ["%(prog)s", operands, "[options]"]))
 
     def add_config(self, prefix: str = "") -> None:
         self.add_argument("--config", action="append", help="a YAML path or a preset's name; may be repeated")

@@ -9,6 +9,7 @@ from gcnn_lm.cli.arguments import Parser
 from gcnn_lm.cli.tables import number, print_table
 from gcnn_lm.config.layers import add_settings
 from gcnn_lm.files import to_json
+from gcnn_lm.inference.caveats import caveats
 
 log = logging.getLogger(__name__)
 
@@ -37,7 +38,7 @@ LAYER_FIGURES = {
 
 
 def run(arguments: list[str]) -> None:
-    parser = Parser("evaluate", usage="%(prog)s RUN [RUN ...] [options]")
+    parser = Parser("evaluate", "RUN [RUN ...]")
     parser.add_argument("runs", nargs="+", metavar="RUN", help="run folders")
     parser.add_argument("--split", type=Literal["train", "valid", "test"], default="valid", help="of each run's corpus")
     parser.add_argument("--text", type=str, help="score this file instead of a split")
@@ -47,7 +48,7 @@ def run(arguments: list[str]) -> None:
     add_settings(parser, prefix="data.")
     options, data_settings = parser.read(arguments)
 
-    from gcnn_lm.inference.evaluation import caveats, evaluate
+    from gcnn_lm.inference.evaluation import evaluate
     from gcnn_lm.model.hardware import tune_process
 
     tune_process()

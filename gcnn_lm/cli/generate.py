@@ -8,7 +8,7 @@ from gcnn_lm.inference.sampling import Sampling
 
 
 def run(arguments: list[str]) -> None:
-    parser = Parser("generate", usage="%(prog)s RUN [options]")
+    parser = Parser("generate", "RUN")
     parser.add_argument("run", metavar="RUN", help="a run folder")
     parser.add_argument("--prompt", default="", help="the text to continue")
     parser.add_argument("--samples", type=PositiveInt, default=1, help="each takes the seed after the one before")

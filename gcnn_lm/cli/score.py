@@ -18,7 +18,7 @@ TOKENS_TO_JUDGE = 50  # before an unknown rate is believed
 
 
 def run(arguments: list[str]) -> None:
-    parser = Parser("score", usage="%(prog)s RUN [FILE] [options]")
+    parser = Parser("score", "RUN [FILE]")
     parser.add_argument("run", metavar="RUN", help="a run folder")
     parser.add_argument("file", metavar="FILE", nargs="?", default="-", help="lines of text; - is standard input")
     parser.add_argument("--per_token", action="store_true", help="add each token and its log-probability")

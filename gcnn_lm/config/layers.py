@@ -1,5 +1,6 @@
 """Builds a Config from layers: the defaults, then each file or preset in order, then flags."""
 
+import copy
 import dataclasses
 import functools
 from collections.abc import Mapping
@@ -38,12 +39,12 @@ def dump_config(config: Config) -> str:
 def add_settings(parser: ArgumentParser, prefix: str = "") -> None:
     for name, field in SETTINGS.items():
         if name.startswith(prefix):
-            kind: Any = field.type
+            kind: Any = list[Any] | None if name == "model.blocks" else field.type  # ModelConfig checks blocks
             parser.add_argument(f"--{name}", type=kind, default=field.default, help=field.metadata["help"])
 
 
 def given_settings(parsed: Namespace) -> dict[str, Any]:
-    return {name: _plain_data(parsed[name]) for name in SETTINGS if name in parsed}
+    return {name: parsed[name] for name in SETTINGS if name in parsed}
 
 
 def find_file(name: str | Path, presets: Path = PRESETS, beside: Path = Path()) -> Path:
@@ -70,7 +71,7 @@ def checked(settings: Mapping[str, Any]) -> dict[str, Any]:
     """The settings by dotted name, each converted to its type."""
     values = flatten(settings)
     try:
-        return given_settings(_parser().parse_object(values, defaults=False))
+        return given_settings(_parser().parse_object(copy.deepcopy(values), defaults=False))
     except ArgumentError as error:
         raise UserError(one_line(str(error))) from error
 
@@ -114,13 +115,6 @@ def _build(defaults: Any, values: dict[str, Any]) -> Any:
         nested = isinstance(default, Section)
         arguments[field.name] = _build(default, values) if nested else values[defaults.prefix + field.name]
     return type(defaults)(**arguments)
-
-
-def _plain_data(value: Any) -> Any:
-    if isinstance(value, Namespace | dict):
-        members = value.as_dict() if isinstance(value, Namespace) else value
-        return {key: _plain_data(item) for key, item in members.items()}
-    return [_plain_data(item) for item in value] if isinstance(value, list) else value
 
 
 @functools.cache

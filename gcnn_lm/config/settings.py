@@ -1,6 +1,6 @@
 """Every setting of a run."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from functools import partial
 from typing import Any, Literal
 
@@ -94,8 +94,8 @@ class ModelConfig(Section):
     embedding_dropout: float = identity(0.1, "dropout on the embeddings", least=0, below=1)
 
     def __post_init__(self) -> None:
-        if self.blocks:  # files give plain data
-            object.__setattr__(self, "blocks", [_block(block) for block in self.blocks])
+        if self.blocks:
+            object.__setattr__(self, "blocks", [_from_data(BlockConfig, block) for block in self.blocks])
         super().__post_init__()
 
     def check(self) -> None:
@@ -160,10 +160,20 @@ class ModelConfig(Section):
         return "lstm" if self.kind == "lstm" else self.gate
 
 
-def _block(block: Any) -> BlockConfig:
-    if isinstance(block, BlockConfig):
-        return block
-    return BlockConfig([LayerConfig(**layer) for layer in block.get("layers", [])], block.get("repeat", 1))
+def _from_data(kind: type[BlockConfig] | type[LayerConfig], data: Any) -> Any:
+    """A block or a layer from the plain data that files and flags give."""
+    if isinstance(data, kind):
+        return data
+    known = [declared.name for declared in fields(kind)]
+    if not isinstance(data, dict):
+        raise UserError(f"model.blocks: expected an entry with {', '.join(known)}, not {data!r}.")
+    for name, value in data.items():
+        if name not in known:
+            raise unknown_name("key of model.blocks", str(name), known)
+        if type(value) is not (list if name == "layers" else int):
+            raise UserError(f"model.blocks: {name} must be a {'list' if name == 'layers' else 'whole number'}.")
+    layers = {"layers": [_from_data(LayerConfig, layer) for layer in data["layers"]]} if "layers" in data else {}
+    return kind(**data | layers)
 
 
 @dataclass(frozen=True)

@@ -30,8 +30,9 @@ class Codec:
         if getattr(tokenizer.model, "dropout", None):
             tokenizer.model.dropout = None
         self.tokenizer = tokenizer
-        self.end_id: int = tokenizer.token_to_id(end)
-        self.size: int = max(tokenizer.get_vocab().values()) + 1
+        vocabulary: dict[str, int] = tokenizer.get_vocab()
+        self.end_id = vocabulary[end]
+        self.size = max(vocabulary.values()) + 1
         self.unknown_id = _unknown_id(tokenizer)
 
     @classmethod

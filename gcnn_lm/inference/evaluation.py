@@ -54,29 +54,6 @@ def evaluate(
     }
 
 
-def caveats(results: list[dict[str, Any]]) -> list[str]:
-    """What a reader must know before comparing the results."""
-
-    def differ(key: str) -> bool:
-        return len({result[key] for result in results}) > 1
-
-    notes = []
-    if differ("tokenizer_hash"):
-        notes.append(
-            "The tokenizers differ, so token perplexities are not comparable. "
-            "On the same text, compare word perplexity or bits per byte."
-        )
-    elif differ("split_hash"):
-        notes.append("The runs were scored on different text, so their figures are not comparable.")
-    if differ("sentence_level"):
-        notes.append("Some runs score each line alone, and others see the lines before it.")
-    if any(result["unknown_rate"] for result in results):
-        notes.append(
-            "Some words are unknown, so neither word perplexity nor bits per byte compares across vocabularies."
-        )
-    return notes
-
-
 def _open_corpus(run: Path, summary: dict[str, Any], split: str, data_settings: Mapping[str, Any]) -> Corpus:
     data = _where_now(load_config(run / "config.yaml").data, data_settings)
     if data.tokenizer not in TRAINED_TOKENIZERS:  # the run's copy, since the original may be gone

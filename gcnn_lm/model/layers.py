@@ -11,6 +11,7 @@ from torch.nn.utils import parametrizations, rnn
 
 from gcnn_lm.config import LayerConfig
 from gcnn_lm.gates import Gate
+from gcnn_lm.model import winograd
 from gcnn_lm.model.hardware import product_dtype
 
 
@@ -44,6 +45,8 @@ class CausalConvolution(Dense):
         if self.reach == 0:
             return super().forward(x), x[:, :0]
         padded = torch.cat([x.new_zeros(batch, self.reach, channels) if past is None else past, x], dim=1)
+        if self.training and line_position is None and self.lags.step == -1 and winograd.pays(x, len(self.lags)):
+            return winograd.convolve(padded, self.weight, self.bias), padded[:, time:]
         taps = [padded[:, self.reach - lag :][:, :time] for lag in self.lags]
         if line_position is not None:
             taps = [tap * (line_position >= lag)[..., None] for tap, lag in zip(taps, self.lags, strict=True)]
@@ -81,7 +84,8 @@ class Recurrence(nn.Module):
         return self._run(x, past) if line_position is None else self._run_each_line(x, past, line_position == 0)
 
     def _run(self, x: Tensor | rnn.PackedSequence, past: Tensor) -> tuple[Tensor, Tensor]:
-        y, (output, cell) = self.lstm(x, (past[None, :, 0].contiguous(), past[None, :, 1].contiguous()))
+        with torch.autocast("cpu", enabled=False):  # the CPU's bf16 LSTM fails on many processors
+            y, (output, cell) = self.lstm(x, (past[None, :, 0].contiguous(), past[None, :, 1].contiguous()))
         return y, torch.stack([output[0], cell[0]], dim=1).to(past.dtype)
 
     def _run_each_line(self, x: Tensor, past: Tensor, starts_line: Tensor) -> tuple[Tensor, Tensor]:

@@ -3,7 +3,6 @@
 import logging
 import warnings
 from contextlib import ExitStack
-from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -14,7 +13,7 @@ from pytorch_lightning.strategies import DDPStrategy, SingleDeviceStrategy
 from gcnn_lm.config import Config
 from gcnn_lm.corpus.prepared import Corpus
 from gcnn_lm.errors import UserError
-from gcnn_lm.model.hardware import choose_device, choose_precision, describe_hardware, tune_process
+from gcnn_lm.model.hardware import choose_device, describe_hardware, tune_process
 from gcnn_lm.model.language_model import LanguageModel
 from gcnn_lm.model.store import load_weights, model_folder, save_description
 from gcnn_lm.training.batches import WindowDataModule
@@ -23,7 +22,7 @@ from gcnn_lm.training.loggers import cut_metrics, requested_loggers
 from gcnn_lm.training.module import LanguageModelModule
 from gcnn_lm.training.optimiser import Budget
 from gcnn_lm.training.ranks import Ranks
-from gcnn_lm.training.run_folder import RunFolder, locked
+from gcnn_lm.training.run_folder import RunFolder, locked, run_identity
 from gcnn_lm.training.supervisor import Supervisor
 
 log = logging.getLogger(__name__)
@@ -37,9 +36,8 @@ def fit(config: Config, corpus: Corpus, ranks: Ranks) -> None:
     try:
         with ranks.connected(device), ExitStack() as resources:
             ranks.from_leader(lambda: resources.enter_context(locked(folder.path)))
-            model = build_model(config, corpus)
-            if ranks.from_leader(lambda: folder.claim(config, corpus, budget)):
-                module = LanguageModelModule(model.to(device), _for_device(config, device), budget)
+            if ranks.from_leader(lambda: folder.has_work(run_identity(config, corpus), budget)):
+                module = LanguageModelModule(build_model(config, corpus).to(device), config, budget)
                 _train(module, corpus, folder, ranks, resources)
     except torch.OutOfMemoryError as error:
         raise UserError(
@@ -57,14 +55,6 @@ def build_model(config: Config, corpus: Corpus) -> LanguageModel:
     return model
 
 
-def _for_device(config: Config, device: torch.device) -> Config:
-    compiles = config.train.compile
-    if compiles is None:  # torch.compile does not trace nn.LSTM
-        compiles = device.type == "cuda" and config.model.kind == "conv"
-    precision = choose_precision(config.train.precision, device)
-    return replace(config, train=replace(config.train, precision=precision, compile=compiles))  # type: ignore[arg-type]
-
-
 def _train(module: LanguageModelModule, corpus: Corpus, folder: RunFolder, ranks: Ranks, resources: ExitStack) -> None:
     config, model = module.config, module.model
     resumes = ranks.from_leader(folder.checkpoint.exists)
@@ -73,10 +63,9 @@ def _train(module: LanguageModelModule, corpus: Corpus, folder: RunFolder, ranks
     supervisor = Supervisor(module, folder, corpus.split("valid"), ranks, loggers=[])
 
     def open_outputs() -> None:
-        hardware = describe_hardware(model.device) | {"ranks": ranks.count, "precision": config.train.precision}
-        folder.update_summary(
-            **model.sizes(), receptive_field=config.model.receptive_field, valid_perplexity=None, hardware=hardware
-        )
+        hardware = describe_hardware(model.device) | {"ranks": ranks.count, "precision": module.precision}
+        facts = model.sizes() | {"receptive_field": config.model.receptive_field, "hardware": hardware}
+        folder.claim(config, corpus, module.budget, facts)
         if not resumes:  # so that even a run which diverges at once leaves a model
             save_description(folder.model, model, corpus.codec)
             supervisor.validator.save(model)
@@ -95,7 +84,7 @@ def _train(module: LanguageModelModule, corpus: Corpus, folder: RunFolder, ranks
 def _announce(module: LanguageModelModule, corpus: Corpus, folder: RunFolder, ranks: Ranks) -> None:
     config, model = module.config, module.model
     name = describe_hardware(model.device)["name"]
-    log.info("device      %s (%s) x %d, %s", model.device.type, name, ranks.count, config.train.precision)
+    log.info("device      %s (%s) x %d, %s", model.device.type, name, ranks.count, module.precision)
     log.info("parameters  %s, %s", f"{model.sizes()['parameters']:,}", config.model.unit_name)
     log.info("plan        %s of %s tokens", module.budget, f"{config.train.batch_size * config.train.window:,}")
     log.info("run folder  %s", folder.path)

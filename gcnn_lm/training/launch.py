@@ -27,9 +27,9 @@ log = logging.getLogger(__name__)
 FREE_IN_FINE_TUNING = ("dropout", "embedding_dropout")
 
 
-def launch(config: Config) -> dict[str, Any]:
-    """Returns the run's summary, with its folder under `out`."""
-    given, devices = Ranks.from_launcher(), config.train.devices
+def launch(config: Config, given: Ranks | None = None) -> dict[str, Any]:
+    """Returns the run's summary, with its folder under `out`. `given` overrides torchrun's or srun's word."""
+    given, devices = given or Ranks.from_launcher(), config.train.devices
     count = given.count if given else devices if isinstance(devices, int) else 1
     if given and not given.leads:
         logging.getLogger("gcnn_lm").setLevel(logging.ERROR)

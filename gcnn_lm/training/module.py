@@ -11,7 +11,7 @@ from pytorch_lightning.strategies import DDPStrategy
 from torch import Tensor
 
 from gcnn_lm.config import Config
-from gcnn_lm.model.hardware import autocast, upload
+from gcnn_lm.model.hardware import autocast, choose_precision, upload
 from gcnn_lm.model.heads import Candidates, FullSoftmax
 from gcnn_lm.model.language_model import LanguageModel
 from gcnn_lm.model.loss import softmax_gradient
@@ -37,12 +37,14 @@ class LanguageModelModule(LightningModule):
         super().__init__()
         self.automatic_optimization = False  # a Lightning batch is a whole step, micro-batches included
         self.model, self.config, self.budget = model, config, budget
+        self.precision = choose_precision(config.train.precision, model.device)
         self.progress = Progress()
         self.optimiser = make_optimiser(model, config.optim)
         # Summed on the device since the last logged step: the loss, the gradient norm, the steps that were clipped.
         self.tally = torch.zeros(3, device=model.device)
         # Functions are compiled, not the model, so its keys stay the same and evaluation stays eager.
-        compiled = config.train.compile
+        suits_compiler = model.device.type == "cuda" and config.model.kind == "conv"  # it does not trace nn.LSTM
+        compiled = suits_compiler if config.train.compile is None else config.train.compile
         self.run_stack = torch.compile(self._hidden, dynamic=False) if compiled else self._hidden
         self.softmax_kernel = torch.compile(softmax_gradient, dynamic=True) if compiled else softmax_gradient
 
@@ -81,22 +83,22 @@ class LanguageModelModule(LightningModule):
     def _accumulate_gradients(self, batch: Batch) -> Tensor:
         """Returns this rank's mean loss. DDP's mean over equal slices makes it that of the global batch."""
         windows, strategy = torch.from_numpy(batch.windows), self.trainer.strategy
-        sample = batch.candidates and Candidates(*map(torch.from_numpy, batch.candidates))
         parts = windows.split(self.config.train.micro_batch_size or len(windows))
         losses = []
         for part in parts:
             holds_back = isinstance(strategy, DDPStrategy) and part is not parts[-1]
             with strategy.block_backward_sync() if holds_back else nullcontext():  # type: ignore[attr-defined]
-                loss = self._summed_loss(part, sample) / windows[:, 1:].numel()
+                loss = self.summed_loss(part, batch.candidates) / windows[:, 1:].numel()
                 self.manual_backward(loss)
             losses.append(loss.detach())
         return torch.stack(losses).sum()
 
-    def _summed_loss(self, windows: Tensor, sample: Candidates | None) -> Tensor:
+    def summed_loss(self, windows: Tensor, candidates: tuple[np.ndarray, np.ndarray] | None) -> Tensor:
         head, targets = self.model.head, windows[:, 1:].flatten()
-        with autocast(self.config.train.precision, self.device):
+        with autocast(self.precision, self.device):
             hidden = self.run_stack(upload(windows[:, :-1].contiguous(), self.device))
-            if sample and isinstance(head, FullSoftmax):
+            if candidates and isinstance(head, FullSoftmax):
+                sample = Candidates(*map(torch.from_numpy, candidates))
                 return head.sampled_loss(hidden, targets, sample, self.softmax_kernel)
             return head.loss(hidden, targets, self.softmax_kernel)
 

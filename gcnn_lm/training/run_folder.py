@@ -88,32 +88,32 @@ class RunFolder:
     def update_summary(self, **changes: Any) -> None:
         write_json(self._summary, self.summary() | changes)
 
-    def claim(self, config: Config, corpus: Corpus, budget: Budget) -> bool:
-        """Makes the folder this run's. Returns whether there is training left to do."""
-        identity, stored = run_identity(config, corpus), self.summary()
-        if not stored:
-            if taken := [name for name in CONTENTS if (self.path / name).exists()]:
-                raise UserError(f"{self.path} already holds {taken[0]}, which would be lost. Choose another --out.")
-            stored = {
-                "format_version": FORMAT_VERSION,
-                "id": uuid.uuid4().hex[:12],
-                "status": "running",
-                "steps": 0,
-                "extended": False,
-                "hub_revision": corpus.manifest["hub_revision"],
-                **corpus.hashes,
-                "identity": identity,
-            }
-        elif not self._continues(stored, identity, budget):
-            return False
-        elif Budget(**stored["budget"]) != budget and self.checkpoint.exists():
-            log.info("extending the run from %s to %s, on the new schedule", Budget(**stored["budget"]), budget)
+    def has_work(self, identity: dict[str, Any], budget: Budget) -> bool:
+        """Whether there is training left to do. Refuses a folder that is not this run's, and writes nothing."""
+        if stored := self.summary():
+            return self._continues(stored, identity, budget)
+        if taken := [name for name in CONTENTS if (self.path / name).exists()]:
+            raise UserError(f"{self.path} already holds {taken[0]}, which would be lost. Choose another --out.")
+        return True
+
+    def claim(self, config: Config, corpus: Corpus, budget: Budget, facts: dict[str, Any]) -> None:
+        stored = self.summary() or {
+            "format_version": FORMAT_VERSION,
+            "id": uuid.uuid4().hex[:12],
+            "steps": 0,
+            "extended": False,
+            "hub_revision": corpus.manifest["hub_revision"],
+            **corpus.hashes,
+            "identity": run_identity(config, corpus),
+        }
+        if self.checkpoint.exists() and (earlier := Budget(**stored["budget"])) != budget:
+            log.info("extending the run from %s to %s, on the new schedule", earlier, budget)
             stored["extended"] = True
         packages = ("gcnn-lm", "torch", "pytorch-lightning", "tokenizers")
         versions = {"python": python_version(), **{name: _version(name) for name in packages}}
-        write_json(self._summary, stored | {"status": "running", "budget": budget._asdict(), "versions": versions})
+        stored |= {"status": "running", "budget": budget._asdict(), "valid_perplexity": None, "versions": versions}
+        write_json(self._summary, stored | facts)
         write_text(self.path / "config.yaml", dump_config(config))
-        return True
 
     def _continues(self, stored: dict[str, Any], identity: dict[str, Any], budget: Budget) -> bool:
         if changed := differences(stored["identity"], identity):

@@ -154,6 +154,8 @@ class Supervisor(Callback):
 
     def _checkpoint(self, status: str) -> None:
         tally = self._healthy_tally()  # a diverged model must not replace a good checkpoint
+        weights = torch.nn.utils.get_total_norm([weight.detach() for weight in self.module.parameters()])
+        self._require_health(float(weights), "weight norm", limit=math.inf)
 
         def save() -> None:
             save_checkpoint(self.folder.checkpoint, self.module, tally)

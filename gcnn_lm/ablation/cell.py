@@ -1,0 +1,38 @@
+"""One cell, run inside a worker: an ordinary training run, then its evaluation and clean-up."""
+
+import shutil
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from gcnn_lm.ablation.sweep_folder import RESULT
+from gcnn_lm.config import Config
+from gcnn_lm.errors import Diverged
+from gcnn_lm.files import write_json
+from gcnn_lm.inference.evaluation import evaluate
+from gcnn_lm.training.launch import launch
+from gcnn_lm.training.ranks import Ranks
+from gcnn_lm.training.run_folder import RunFolder
+
+
+def run_cell(config: Config, is_final: bool) -> dict[str, Any]:
+    """Only a final cell is scored on the test split, and only it keeps its weights."""
+    assert config.out is not None
+    folder, start = RunFolder(Path(config.out)), time.monotonic()
+    torch.compiler.reset()  # or a worker would reach the limit on recompilations after a few arms
+    with suppress(Diverged):
+        launch(config, Ranks())  # alone, even where srun started several shards
+    summary = folder.summary()
+    result = {"lr": config.optim.lr, "seed": config.seed, "status": summary["status"]}
+    if summary["status"] == "finished":
+        result["valid_loss"] = summary["valid_loss"]
+        if is_final:
+            device = "cpu" if config.train.devices == "cpu" else "auto"
+            result["test"] = evaluate(folder.path, "test", device=device)
+    write_json(folder.path / RESULT, result | {"wall_seconds": time.monotonic() - start})
+    for unwanted in [folder.checkpoint.parent] + [folder.model] * (not is_final):
+        shutil.rmtree(unwanted, ignore_errors=True)
+    return result

@@ -1,0 +1,71 @@
+"""Makes arms comparable: equal stack parameters, and one window that suits them all."""
+
+import bisect
+import logging
+import math
+from dataclasses import replace
+
+import torch
+
+from gcnn_lm.ablation.sweep_file import Arm, Sweep
+from gcnn_lm.config import ModelConfig
+from gcnn_lm.config.layers import load_config
+from gcnn_lm.errors import UserError
+from gcnn_lm.model.language_model import LanguageModel
+
+log = logging.getLogger(__name__)
+
+TOLERANCE = 1.02  # largest over smallest
+WIDEST = 1 << 16
+
+
+def model_sizes(config: ModelConfig, vocab_size: int = 2) -> dict[str, int]:
+    with torch.device("meta"):
+        return LanguageModel(config, vocab_size, end_id=0, window=1).sizes()
+
+
+def stack_parameters(config: ModelConfig) -> int:
+    return model_sizes(config)["stack_parameters"]
+
+
+def make_comparable(sweep: Sweep, target: int | None = None) -> Sweep:
+    """`target` is the size that an earlier form of the sweep was matched to; by default it is the baseline's."""
+    arms = _with_one_window(sweep.arms)
+    if sweep.match == "parameters":
+        target = target or stack_parameters(next(arm for arm in arms if arm.name == sweep.baseline).config.model)
+        arms = [_matched(arm, target) for arm in arms]
+        require_equal_sizes({arm.name: stack_parameters(arm.config.model) for arm in arms})
+    return replace(sweep, arms=arms)
+
+
+def require_equal_sizes(sizes: dict[str, int]) -> None:
+    small, large = min(sizes, key=sizes.__getitem__), max(sizes, key=sizes.__getitem__)
+    if sizes[large] > TOLERANCE * sizes[small]:
+        raise UserError(
+            f"the arms '{small}' ({sizes[small]:,} stack parameters) and '{large}' ({sizes[large]:,}) cannot be "
+            "matched within 2% by their inner width. Widen the model, keep model.projection, or pass --match width."
+        )
+
+
+def _matched(arm: Arm, target: int) -> Arm:
+    model = arm.config.model
+    if "model.inner_width" in arm.swept:
+        raise UserError("matching sizes would undo the swept model.inner_width. Pass --match width.")
+    if not model.projection or stack_parameters(model) == target:  # without a projection, inner width is the width
+        return arm
+
+    def size(inner_width: int) -> int:
+        return stack_parameters(replace(model, inner_width=inner_width))
+
+    above = bisect.bisect_left(range(WIDEST), target, lo=2, key=size)
+    nearest = min(above - 1, above, key=lambda inner_width: abs(size(inner_width) - target))
+    return arm._replace(config=replace(arm.config, model=replace(model, inner_width=nearest)))
+
+
+def _with_one_window(arms: list[Arm]) -> list[Arm]:
+    needed = 2 * max(arm.config.model.receptive_field or 0 for arm in arms)
+    if "train.window" in arms[0].swept or needed <= arms[0].config.train.window:
+        return arms
+    window = 32 * math.ceil(needed / 32)
+    log.info("train.window is raised to %d in every arm, to suit the largest receptive field", window)
+    return [arm._replace(config=load_config({"train.window": window}, base=arm.config)) for arm in arms]

@@ -1,0 +1,95 @@
+"""Turns a sweep into a plan, and joins it to the plan that its folder already holds."""
+
+from dataclasses import replace
+from typing import Any
+
+from gcnn_lm.ablation.matching import make_comparable, model_sizes, require_equal_sizes
+from gcnn_lm.ablation.sweep_file import Arm, Sweep
+from gcnn_lm.ablation.sweep_folder import FORMAT_VERSION, SweepFolder
+from gcnn_lm.config import DataConfig
+from gcnn_lm.corpus.prepare import prepare, with_absolute_paths
+from gcnn_lm.corpus.prepared import Corpus
+from gcnn_lm.errors import UserError
+from gcnn_lm.files import write_json
+from gcnn_lm.training.optimiser import Budget
+from gcnn_lm.training.run_folder import differences, run_identity
+
+REPORT_FILES = ("results.csv", "results.md", "report.html", "figures", "probe.json", "arms")
+
+
+def make_plan(sweep: Sweep, folder: SweepFolder) -> tuple[Sweep, dict[str, Any]]:
+    """The sweep with its arms made comparable, and its plan. Nothing is written to the folder."""
+    earlier = folder.plan() if folder.plan_path.exists() else {}
+    sweep = make_comparable(sweep, earlier.get("target_parameters"))
+    corpora: dict[DataConfig, Corpus] = {}
+    arms, entries = [], {}
+    for arm in sweep.arms:
+        data = with_absolute_paths(arm.config.data)
+        corpus = corpora[data] = corpora.get(data) or prepare(data)
+        if "test" not in corpus.manifest["splits"]:
+            raise UserError("a sweep's verdict needs a test split, and the corpus has none. Add --data.test.")
+        arms.append(arm._replace(config=replace(arm.config, data=data)))
+        entries[arm.name] = _entry(arm, corpus)
+    plan = {
+        "format_version": FORMAT_VERSION,
+        "name": sweep.name,
+        "corpus": sweep.arms[0].config.data.train or sweep.arms[0].config.data.path,
+        "baseline": sweep.baseline,
+        "match": sweep.match,
+        "target_parameters": entries[sweep.baseline]["stack_parameters"],
+        "rate_factors": sweep.rate_factors,
+        "seeds": sweep.seeds,
+        "arms": entries,
+    }
+    return replace(sweep, arms=arms), _joined(plan, folder)
+
+
+def save_plan(plan: dict[str, Any], folder: SweepFolder) -> None:
+    with folder.lock():
+        write_json(folder.plan_path, _joined(plan, folder))  # again, since another shard may have been first
+
+
+def _entry(arm: Arm, corpus: Corpus) -> dict[str, Any]:
+    config = arm.config
+    identity = run_identity(config, corpus) | config.budget()
+    del identity["seed"]
+    steps = Budget.plan(config.train, corpus.split("train").tokens).steps or 0
+    return {
+        "swept": arm.swept,
+        "gate": config.model.unit_name,
+        "inner_width": None if config.model.blocks else config.model.inner_width or config.model.width,
+        **model_sizes(config.model, corpus.manifest["vocab_size"]),
+        "receptive_field": config.model.receptive_field,
+        "steps": steps,
+        "tokens": steps * config.train.batch_size * config.train.window,
+        "tokens_per_word": {name: corpus.split(name).tokens / corpus.split(name).words for name in ("valid", "test")},
+        "identity": identity,
+    }
+
+
+def _joined(plan: dict[str, Any], folder: SweepFolder) -> dict[str, Any]:
+    """Runs are pooled only if their identities and budgets match, apart from what the sweep varies and derives."""
+    if not folder.plan_path.exists():
+        if taken := [name for name in REPORT_FILES if (folder.path / name).exists()]:
+            raise UserError(f"{folder.path} already holds {taken[0]}, which would be lost. Choose another --out.")
+        return plan
+    earlier = folder.plan()
+    changed = [f"{key} was {earlier[key]}" for key in ("match", "rate_factors") if earlier[key] != plan[key]]
+    for name, arm in plan["arms"].items():
+        peer = earlier["arms"].get(name) or earlier["arms"][earlier["baseline"]]
+        varied = set() if name in earlier["arms"] else {*arm["swept"], *peer["swept"]}
+        if varied and plan["match"] == "parameters":
+            varied.add("model.inner_width")
+        if any(key.startswith("data.") for key in varied):
+            varied |= {"corpus_hashes", "tokenizer_hash"}
+        wanted = {key: value for key, value in arm["identity"].items() if key not in varied}
+        changed += differences(peer["identity"], wanted)
+    if changed:
+        raise UserError(
+            f"{folder.path} holds a different sweep: {'; '.join(dict.fromkeys(changed))}. Choose another --out."
+        )
+    arms = earlier["arms"] | plan["arms"]
+    if plan["match"] == "parameters":
+        require_equal_sizes({name: arm["stack_parameters"] for name, arm in arms.items()})
+    seeds = sorted({*earlier["seeds"], *plan["seeds"]})
+    return plan | {"arms": arms, "seeds": seeds, "target_parameters": earlier["target_parameters"]}

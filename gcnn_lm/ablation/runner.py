@@ -1,0 +1,81 @@
+"""Runs each arm: a search for its learning rate on validation, then fresh seeds at that rate."""
+
+import logging
+import math
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from pathlib import Path
+from typing import Any
+
+from gcnn_lm.ablation.sweep_file import SEARCH_SEED, Arm, Sweep
+from gcnn_lm.ablation.sweep_folder import RESULT, SweepFolder
+from gcnn_lm.ablation.workers import Slots, Submit, start_workers
+from gcnn_lm.config.layers import load_config
+from gcnn_lm.files import read_json, write_json
+
+log = logging.getLogger(__name__)
+
+MOST_WIDENINGS = 2
+
+
+def starting_rates(arm: Arm, sweep: Sweep) -> list[float]:
+    return [_rounded(arm.config.optim.lr * factor) for factor in sweep.rate_factors]
+
+
+def search_rate(rates: list[float], measure: Callable[[list[float]], list[float]]) -> dict[str, Any]:
+    """`measure` gives each rate's validation loss, infinite where it diverged. A single rate is not searched."""
+    if len(rates) == 1:
+        return {"lr": rates[0], "at_edge": False, "trials": []}
+    losses: dict[float, float] = {}
+    for _ in range(1 + MOST_WIDENINGS):
+        losses |= zip(rates, measure(rates), strict=True)
+        tried = sorted(losses)
+        best = min(tried, key=losses.__getitem__)  # the lowest rate, if all diverged
+        if not (at_edge := best in (tried[0], tried[-1])):
+            break
+        neighbour = tried[1] if best == tried[0] else tried[-2]
+        rates = [_rounded(best * best / neighbour)]
+    return {"lr": best, "at_edge": at_edge, "trials": [{"lr": rate, "valid_loss": losses[rate]} for rate in tried]}
+
+
+def run_arms(sweep: Sweep, arms: list[Arm], folder: SweepFolder, slots: Slots) -> None:
+    # A thread for each arm only waits for its cells, so that one arm's search never leaves a worker idle.
+    with ThreadPoolExecutor(max(1, len(arms))) as threads, start_workers(slots) as submit:
+        runs = [threads.submit(_ArmRun(sweep, arm, folder, submit, slots.threads).run) for arm in arms]
+        for finished in as_completed(runs):
+            finished.result()
+
+
+class _ArmRun:
+    def __init__(self, sweep: Sweep, arm: Arm, folder: SweepFolder, submit: Submit, threads: int) -> None:
+        self.sweep, self.arm, self.folder, self.submit = sweep, arm, folder, submit
+        group = arm.config.log.wandb_group or folder.path.absolute().name
+        self.config = load_config({"train.threads": threads, "log.wandb_group": group}, base=arm.config)
+
+    def run(self) -> None:
+        name, path = self.arm.name, self.folder.search(self.arm.name)
+        if not path.exists():
+            write_json(path, search_rate(starting_rates(self.arm, self.sweep), self._validation_losses))
+        rate = read_json(path)["lr"]
+        self._results([(self.folder.final_cell(name, seed), rate, seed) for seed in self.sweep.seeds])
+
+    def _validation_losses(self, rates: list[float]) -> list[float]:
+        cells = [(self.folder.search_cell(self.arm.name, rate), rate, SEARCH_SEED) for rate in rates]
+        return [result.get("valid_loss", math.inf) for result in self._results(cells)]
+
+    def _results(self, cells: list[tuple[Path, float, int]]) -> list[dict[str, Any]]:
+        pending = []
+        for out, rate, seed in cells:
+            if not (out / RESULT).exists():
+                config = load_config({"out": out, "optim.lr": rate, "seed": seed}, base=self.config)
+                pending.append(self.submit(config, seed != SEARCH_SEED))
+        for finished in as_completed(pending):
+            result = finished.result()
+            cell = "rate search" if result["seed"] == SEARCH_SEED else f"seed {result['seed']}"
+            outcome = f"valid {math.exp(result['valid_loss']):.2f}" if "valid_loss" in result else result["status"]
+            log.info("%s, %s, rate %g: %s", self.arm.name, cell, result["lr"], outcome)
+        return [read_json(out / RESULT) for out, _, _ in cells]
+
+
+def _rounded(rate: float) -> float:
+    return float(f"{rate:.6g}")
