@@ -1,6 +1,5 @@
-"""One cell, run inside a worker: an ordinary training run, then its evaluation and clean-up."""
+"""One cell, run inside a worker: an ordinary training run, then its evaluation."""
 
-import shutil
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -19,7 +18,7 @@ from gcnn_lm.training.run_folder import RunFolder
 
 
 def run_cell(config: Config, is_final: bool) -> dict[str, Any]:
-    """Only a final cell is scored on the test split, and only it keeps its weights."""
+    """Only a final cell is scored on the test split."""
     assert config.out is not None
     folder, start = RunFolder(Path(config.out)), time.monotonic()
     torch.compiler.reset()  # or a worker would reach the limit on recompilations after a few arms
@@ -33,6 +32,4 @@ def run_cell(config: Config, is_final: bool) -> dict[str, Any]:
             device = "cpu" if config.train.devices == "cpu" else "auto"
             result["test"] = evaluate(folder.path, "test", device=device)
     write_json(folder.path / RESULT, result | {"wall_seconds": time.monotonic() - start})
-    for unwanted in [folder.checkpoint.parent] + [folder.model] * (not is_final):
-        shutil.rmtree(unwanted, ignore_errors=True)
     return result

@@ -2,6 +2,7 @@
 
 import logging
 import math
+import shutil
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
@@ -64,17 +65,22 @@ class _ArmRun:
         return [result.get("valid_loss", math.inf) for result in self._results(cells)]
 
     def _results(self, cells: list[tuple[Path, float, int]]) -> list[dict[str, Any]]:
-        pending = []
+        pending = {}
         for out, rate, seed in cells:
             if not (out / RESULT).exists():
                 config = load_config({"out": out, "optim.lr": rate, "seed": seed}, base=self.config)
-                pending.append(self.submit(config, seed != SEARCH_SEED))
-        for finished in as_completed(pending):
-            result = finished.result()
-            cell = "rate search" if result["seed"] == SEARCH_SEED else f"seed {result['seed']}"
-            outcome = f"valid {math.exp(result['valid_loss']):.2f}" if "valid_loss" in result else result["status"]
-            log.info("%s, %s, rate %g: %s", self.arm.name, cell, result["lr"], outcome)
+                pending[out] = self.submit(config, seed != SEARCH_SEED)
+        for out, _, seed in cells:  # in order: as_completed never wakes for a future that the pool cancels
+            if out in pending:
+                self._announce(pending[out].result())
+            for unwanted in ["checkpoints", "model"] if seed == SEARCH_SEED else ["checkpoints"]:
+                shutil.rmtree(out / unwanted, ignore_errors=True)
         return [read_json(out / RESULT) for out, _, _ in cells]
+
+    def _announce(self, result: dict[str, Any]) -> None:
+        cell = "rate search" if result["seed"] == SEARCH_SEED else f"seed {result['seed']}"
+        outcome = f"valid {math.exp(result['valid_loss']):.2f}" if "valid_loss" in result else result["status"]
+        log.info("%s, %s, rate %g: %s", self.arm.name, cell, result["lr"], outcome)
 
 
 def _rounded(rate: float) -> float:

@@ -1,0 +1,1 @@
+"""Speed measurements. Run them from the repository's root, as `python -m benchmarks.NAME`, on an idle machine."""
