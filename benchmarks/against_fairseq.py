@@ -21,7 +21,7 @@ SMALL = (
 GCNN_14 = (
     "--arch fconv_lm_dauphin_wikitext103 --adaptive-softmax-cutoff 10000,20000 --criterion adaptive_loss "
     "--tokens-per-sample 128 --max-tokens 1024 --dropout 0.2 --optimizer nag --lr 1 --clip-norm 0.1 "
-    "--weight-decay 5e-6 --no-save"
+    "--weight-decay 5e-6 --no-save --ddp-backend legacy_ddp"
 )
 GENERATED_TOKENS = 200
 

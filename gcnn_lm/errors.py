@@ -1,6 +1,7 @@
 """The ways a command ends early, each with its exit code."""
 
 import difflib
+import signal
 from collections.abc import Iterable
 
 
@@ -29,13 +30,13 @@ class Stopped(GcnnError):
         self.exit_code = 128 + signal_number
 
     def __str__(self) -> str:
-        return "stopped by a signal; the same command continues the work"
+        return f"stopped by {signal.Signals(self.signal_number).name}"
 
 
 def unknown_name(kind: str, name: str, known: Iterable[str]) -> UserError:
     """The error for a misspelt name, with the nearest known one."""
     known = list(known)
     same_ending = [other for other in known if other.rpartition(".")[2] == name.rpartition(".")[2]]
-    nearest = same_ending or difflib.get_close_matches(name, known, n=1, cutoff=0)
+    nearest = same_ending or difflib.get_close_matches(name.lower(), known, n=1, cutoff=0)
     choices = f" Choose from: {', '.join(known)}." if len(known) <= 20 else ""
     return UserError(f"unknown {kind} '{name}'. Did you mean '{nearest[0]}'?{choices}")

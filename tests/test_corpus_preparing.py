@@ -155,7 +155,7 @@ def test_the_cache_survives_a_kill_and_two_jobs_at_once(tmp_path):
     folder, cache = write_corpus(tmp_path / "text", book=sentences(100_000)), tmp_path / "cache"
     arguments = ["prepare", "--data.path", folder, "--data.cache", cache]
     victim = start(*arguments)
-    wait_until(lambda: any(cache.glob("*.partial/tokenizer.json")), victim)
+    wait_until(lambda: any(cache.glob(".*.partial/tokenizer.json")), victim)
     victim.kill()
     finish(victim)
     (code, out, err), (other_code, other_out, other_err) = map(finish, [start(*arguments), start(*arguments)])

@@ -83,6 +83,7 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(tmp_path, name):
         ("a.txt", "é\n".encode("utf-16"), {"encoding": "utf-16"}, "é\n"),
         ("a.tsv", 'id\ttext\n1\t"Hi" she said\n2\tbye\n', {}, '"Hi" she said\nbye\n'),
         ("a.csv", 'text\n"two\r\nlines"\n', {}, "two\nlines\n"),
+        ("a.csv", 'id, text\n1, "a, b"\n2, c\n', {}, "a, b\nc\n"),
         ("a.csv", "q,a\nwhy,because\n", {"column": "A"}, "because\n"),
         ("a.csv", "n,body\n1,a\n2,text\n3,b\n", {}, "a\ntext\nb\n"),
         ("a.jsonl", '{"text":""}\n{"text":" a \\n"}\n', {"keep_empty_rows": True}, "\n a \n"),

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import EngFormatter, FuncFormatter, LogLocator, MaxNLocator, NullFormatter, PercentFormatter
+from matplotlib.ticker import EngFormatter, MaxNLocator, PercentFormatter
 
 from gcnn_lm.ablation.results import ArmResults, Results, Run
 from gcnn_lm.gates import GATES
@@ -51,7 +51,9 @@ def draw_panels(results: Results, probes: dict[str, Any]) -> Iterator[Panel]:
             yield Panel(section, "learning-rate", "The rate search. A rate that diverged has no point.", figure)
         for x, label in (("tokens", "training tokens"), ("seconds", "training seconds")):
             figure = lines(lambda arm, x=x: _learning_curve(arm, x), label, "validation perplexity")  # type: ignore[misc]
-            yield Panel("Learning curves", f"learning-{x}", f"Against {x}; the mean over seeds.", figure)
+            yield Panel(
+                "Learning curves", f"learning-{x}", f"Against {x}, on the start of the validation split.", figure
+            )
 
         section = "Gradient flow"
         for figure_name, what in (("weight_grad_norm", "weight"), ("input_grad_norm", "input")):
@@ -155,18 +157,22 @@ def _lines(curves: dict[str, Curve], styles: dict[str, Style], x: str, y: str) -
     for name, (xs, ys) in curves.items():
         values = np.array(ys, dtype=float)
         if np.isfinite(values).any():
-            (drawn[_plain(name)],) = axes.plot(xs, values, markersize=4, linewidth=1.4, **styles[name])
+            (drawn[_plain(name)],) = axes.plot(xs, values, markersize=4, linewidth=1.4, clip_on=False, **styles[name])
             everything += values[np.isfinite(values) & (values > 0)].tolist()
     if y.startswith("share"):
         axes.set_ylim(0, max(0.01, axes.get_ylim()[1]))
     elif everything and max(everything) > 10 * min(everything):
         axes.set_yscale("log")
+    elif x == "layer":
+        axes.set_ylim(0, 1.05 * axes.get_ylim()[1])
     if x == "layer":
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     elif x == "learning rate" and drawn:
         axes.set_xscale("log")
-        axes.xaxis.set(major_locator=LogLocator(subs=(1, 2, 5)), minor_formatter=NullFormatter())
-        axes.xaxis.set_major_formatter(FuncFormatter(lambda rate, _: f"{rate:g}"))
+        rates = sorted({rate for xs, _ in curves.values() for rate in xs})
+        rates = rates[:: 1 + len(rates) // 8]
+        axes.set_xticks(rates, [f"{rate:.3g}" for rate in rates])
+        axes.minorticks_off()
     if 0 < len(drawn) <= 20:  # a longer legend would leave no room; the bars show each arm's colour
         columns = max(1, min(5, 52 // (max(map(len, drawn)) + 7)))
         figure.legend(list(drawn.values()), list(drawn), loc="outside upper center", ncols=columns, frameon=False)
@@ -180,8 +186,10 @@ def _name_rows(axes: Axes, names: list[str]) -> None:
 
 def _bars(values: dict[str, float], styles: dict[str, Style], x: str) -> Figure:
     figure, axes = _axes(x, rows=len(values))
-    axes.barh(range(len(values)), list(values.values()), height=0.6, color=[styles[name]["color"] for name in values])
-    axes.set_xlim(0, max(0.01, axes.get_xlim()[1]))
+    colours = [styles[name]["color"] for name in values]
+    bars = axes.barh(range(len(values)), list(values.values()), height=0.6, color=colours)
+    axes.bar_label(bars, fmt="{:.1%}" if x.startswith("share") else "{:,.0f}", padding=3)
+    axes.set_xlim(0, max(0.01, 1.2 * axes.get_xlim()[1]))
     _name_rows(axes, list(values))
     return figure
 
@@ -193,7 +201,7 @@ def _dots(results: Results, styles: dict[str, Style]) -> Figure:
             continue
         colour, seeds = styles[arm.name]["color"], np.exp(list(results.losses(arm, "test").values()))
         axes.plot(seeds, [row + 0.18] * len(seeds), "|", color=colour, markersize=6)
-        axes.plot(found.mean, row, styles[arm.name]["marker"], color=colour, markersize=7)
+        axes.plot(found.mean, row, styles[arm.name]["marker"], color=colour, markersize=5)
         if found.low is not None and found.high is not None:
             axes.hlines(row, found.low, found.high, color=colour, linewidth=2)
     _name_rows(axes, [arm.name for arm in results.arms])

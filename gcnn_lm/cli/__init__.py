@@ -23,6 +23,7 @@ COMMANDS = {
 
 
 def main(arguments: list[str] | None = None) -> NoReturn:
+    sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")  # type: ignore[union-attr]
     sys.exit(run(sys.argv[1:] if arguments is None else arguments))
 
 

@@ -101,7 +101,7 @@ def _expand(layer: Layer, within: tuple[Path, ...] = ()) -> list[dict[str, Any]]
     if path in within:
         raise UserError(f"{path} is its own base.")
     content = read_yaml(path)
-    earlier = _expand(str(content.pop("base")), (*within, path)) if "base" in content else []
+    earlier = _expand(str(base), (*within, path)) if (base := content.pop("base", None)) else []
     try:
         return [*earlier, checked(content)]
     except UserError as error:

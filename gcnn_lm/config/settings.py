@@ -92,6 +92,7 @@ class ModelConfig(Section):
     tie_embeddings: bool | None = identity(None, "share input and output embeddings; unset: with a full softmax")
     dropout: float = identity(0.1, "dropout after each gate", least=0, below=1)
     embedding_dropout: float = identity(0.1, "dropout on the embeddings", least=0, below=1)
+    word_dropout: float = identity(0.0, "share of input tokens whose whole embedding is dropped", least=0, below=1)
 
     def __post_init__(self) -> None:
         if self.blocks:

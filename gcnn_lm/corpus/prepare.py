@@ -38,7 +38,7 @@ def prepare(config: DataConfig) -> Corpus:
             settings["vocab"] = file_hash(lexicon)
     folder = cache_folder(config) / value_hash([FORMAT_VERSION, source.fingerprint(), settings])[:24]
     if not folder.exists():
-        with writing_to(folder), FileLock(folder.with_suffix(".lock")):
+        with writing_to(folder), FileLock(_hidden(folder, "lock")):
             if not folder.exists():  # another job may have made it while this one waited
                 _build_in_place(folder, source, config, imported)
     return Corpus(folder)
@@ -46,7 +46,8 @@ def prepare(config: DataConfig) -> Corpus:
 
 def cache_folder(config: DataConfig) -> Path:
     shared = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "gcnn-lm"
-    return Path(os.path.expanduser(config.cache or os.environ.get("GCNN_LM_CACHE") or shared))  # noqa: PTH111 (a uid may have no home)
+    folder = config.cache or os.environ.get("GCNN_LM_CACHE") or shared
+    return Path(os.path.expanduser(folder))  # noqa: PTH111 (Path's own raises for a uid with no home)
 
 
 def with_absolute_paths(config: DataConfig) -> DataConfig:
@@ -58,6 +59,11 @@ def with_absolute_paths(config: DataConfig) -> DataConfig:
         if value and not is_keyword and not (name in ("path", "tokenizer") and is_hub_name(value)):
             paths[name] = str(Path(value).expanduser().absolute())
     return replace(config, **paths)
+
+
+def _hidden(path: Path, suffix: str) -> Path:
+    """So that a cache inside a corpus folder is not taken for text."""
+    return path.with_name(f".{path.name}.{suffix}")
 
 
 def _already_prepared(config: DataConfig, corpus: Corpus) -> Corpus:
@@ -74,15 +80,15 @@ def _import_once(config: DataConfig) -> Codec:
     """A tokenizer from the Hub is kept in the cache, so that a warm cache needs no network."""
     if not is_hub_name(config.tokenizer):
         return import_codec(config.tokenizer)
-    kept = cache_folder(config) / f"tokenizer-{value_hash(config.tokenizer)[:24]}.json"
+    kept = cache_folder(config) / value_hash(config.tokenizer)[:24] / "tokenizer.json"
     if not kept.exists():
-        with writing_to(kept), FileLock(kept.with_suffix(".lock")):
+        with writing_to(kept), FileLock(_hidden(kept, "lock")):
             write_text(kept, import_codec(config.tokenizer).to_json())
     return Codec.load(kept)
 
 
 def _build_in_place(folder: Path, source: LocalSource | HubSource, config: DataConfig, codec: Codec | None) -> None:
-    staging = folder.with_suffix(".partial")
+    staging = _hidden(folder, "partial")
     shutil.rmtree(staging, ignore_errors=True)  # left by a job that was killed
     staging.mkdir()
     log.info("preparing the corpus in %s", folder)

@@ -109,12 +109,15 @@ def _parquet_rows(path: Path, config: DataConfig) -> Iterator[Row]:
 
 def _delimited_rows(path: Path, config: DataConfig) -> Iterator[Row]:
     csv.field_size_limit(2**31 - 1)
-    delimiter, lines_above = _find_header(path, config)
+    with open_text(path, config.encoding, newline="") as file:
+        top = list(itertools.islice(file, SAMPLE_ROWS)) or [""]
+    delimiter, lines_above = _find_header(top, path, config)
+    spaced = f"{delimiter} " in top[lines_above]  # then the space belongs to the separator
 
     def records(quoting: Any) -> Iterator[tuple[int, list[str]]]:
         with open_text(path, config.encoding, newline="") as file:
             lines = itertools.islice(file, lines_above, None)
-            reader = csv.reader(lines, delimiter=delimiter, quoting=quoting, strict=True)
+            reader = csv.reader(lines, delimiter=delimiter, quoting=quoting, skipinitialspace=spaced, strict=True)
             try:
                 yield from ((lines_above + reader.line_num, record) for record in reader)
             except csv.Error as error:
@@ -142,10 +145,8 @@ def _delimited_rows(path: Path, config: DataConfig) -> Iterator[Row]:
         yield dict(zip(header, record + [""] * len(header), strict=False))
 
 
-def _find_header(path: Path, config: DataConfig) -> tuple[str, int]:
+def _find_header(lines: list[str], path: Path, config: DataConfig) -> tuple[str, int]:
     """The separator, and how many lines (a title, blanks, Excel's `sep=`) stand above the header."""
-    with open_text(path, config.encoding, newline="") as file:
-        lines = list(itertools.islice(file, SAMPLE_ROWS))
     filled = [(index, line) for index, line in enumerate(lines) if line.strip(DELIMITERS + " \r\n")]
     filled = [(index, line) for index, line in filled if not line.startswith("sep=")] or [(0, "")]
 

@@ -107,6 +107,7 @@ class TrainedModel:
             hidden, state = self.model(torch.as_tensor(tokens, device=self.model.device)[:, None], state)
             return self.model.head.log_probs(hidden[:, 0]), state
 
+    @torch.inference_mode()
     def _sample(self, prompt: str, sampling: Sampling) -> Iterator[int]:
         random, ids = np.random.default_rng(sampling.seed), self._stream(prompt)
         token, state = int(ids[-1]), self._read(ids[:-1])[1] if len(ids) > 1 else None

@@ -9,10 +9,10 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from gcnn_lm.model.hardware import upload
+from gcnn_lm.model.layers import linear
 from gcnn_lm.model.loss import Choice, SoftmaxKernel, cross_entropy, label_log_probs, softmax_gradient
 
 ALL_ROWS = slice(None)
@@ -67,7 +67,7 @@ class FullSoftmax(Head):
         return cross_entropy(Choice(hidden, weight, bias, labels), kernel)
 
     def log_probs(self, hidden: Tensor) -> Tensor:
-        return F.linear(hidden, self.weight, self.bias).log_softmax(-1, dtype=self.weight.dtype)
+        return linear(hidden, self.weight, self.bias).log_softmax(-1, dtype=self.weight.dtype)
 
     def start_from_unigrams(self, counts: Tensor) -> None:
         self.bias.data.copy_(_log_shares(counts + 1))

@@ -4,6 +4,8 @@ A layer maps `(x, past, line_position)` to `(y, past)`. `past` is all that it ne
 first. `line_position` (batch, time) counts the tokens since the line began; it is given where context ends with a line.
 """
 
+import math
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -13,6 +15,15 @@ from gcnn_lm.config import LayerConfig
 from gcnn_lm.gates import Gate
 from gcnn_lm.model import winograd
 from gcnn_lm.model.hardware import product_dtype
+
+
+def linear(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    """F.linear. For a single row, as in generation, the CPU would use one thread; a batched product uses them all."""
+    if torch.compiler.is_compiling() or x.numel() != x.shape[-1] or not x.is_cpu:
+        return F.linear(x, weight, bias)
+    parts = math.gcd(len(weight), torch.get_num_threads())
+    row, weights = x.reshape(1, 1, -1).expand(parts, 1, -1), weight.view(parts, -1, weight.shape[1])
+    return torch.baddbmm(bias.view(parts, 1, -1), row, weights.mT).view(*x.shape[:-1], -1)
 
 
 class Dense(nn.Module):
@@ -26,7 +37,7 @@ class Dense(nn.Module):
             parametrizations.weight_norm(self)
 
     def forward(self, x: Tensor) -> Tensor:
-        return F.linear(x, self.weight, self.bias)
+        return linear(x, self.weight, self.bias)
 
 
 class CausalConvolution(Dense):
@@ -47,6 +58,8 @@ class CausalConvolution(Dense):
         padded = torch.cat([x.new_zeros(batch, self.reach, channels) if past is None else past, x], dim=1)
         if self.training and line_position is None and self.lags.step == -1 and winograd.pays(x, len(self.lags)):
             return winograd.convolve(padded, self.weight, self.bias), padded[:, time:]
+        if time == 1 and line_position is None:  # the taps already lie in order
+            return super().forward(padded[:, :: -self.lags.step].reshape(batch, 1, -1)), padded[:, 1:]
         taps = [padded[:, self.reach - lag :][:, :time] for lag in self.lags]
         if line_position is not None:
             taps = [tap * (line_position >= lag)[..., None] for tap, lag in zip(taps, self.lags, strict=True)]

@@ -24,7 +24,7 @@ from gcnn_lm.training.run_folder import RunFolder, default_out, run_identity
 
 log = logging.getLogger(__name__)
 
-FREE_IN_FINE_TUNING = ("dropout", "embedding_dropout")
+FREE_IN_FINE_TUNING = ("dropout", "embedding_dropout", "word_dropout")
 
 
 def launch(config: Config, given: Ranks | None = None) -> dict[str, Any]:
@@ -38,7 +38,7 @@ def launch(config: Config, given: Ranks | None = None) -> dict[str, Any]:
         choose_device(devices, given.local_index if given else count - 1)
     config = resolve(config)
     corpus = prepare(config.data)  # the cache's lock lets one rank do it while the others wait
-    out = os.path.expanduser(config.out or default_out(config, run_identity(config, corpus)))  # noqa: PTH111
+    out = str(Path(config.out or default_out(config, run_identity(config, corpus))).expanduser())
     config = replace(config, out=out)
     if given or count == 1:
         fit(config, corpus, given or Ranks())

@@ -25,7 +25,6 @@ class Progress:
 
     step: int = 0
     seconds: float = 0.0  # of training, without validation and checkpoints
-    reported_step: int = 0  # the last step whose logging and validation are done
     logged_step: int = 0  # the last step with a line in metrics.jsonl
     logged_seconds: float = 0.0
     metrics_bytes: int = 0

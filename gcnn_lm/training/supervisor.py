@@ -49,7 +49,7 @@ class Supervisor(Callback):
         self._between_steps(trainer)  # a stop may have cut the last step's validation short
 
     def on_train_batch_end(self, trainer: Trainer, *_: Any) -> None:
-        if self._is_due(self.config.log.every) and self.module.device.type == "cuda":
+        if self.module.device.type == "cuda" and any(self._duties()):
             torch.cuda.synchronize()  # the tally is about to be read; the queued work belongs to this interval
         self.progress.seconds += time.monotonic() - self.clock
         self._between_steps(trainer)
@@ -65,14 +65,18 @@ class Supervisor(Callback):
         finished = self.module.budget_used >= 1
         try:
             if not signal:
-                self._report(finished)
+                self._report()
                 if finished:
                     self._finish()
         except Interrupted:
             signal, _ = self._agree()
         if signal:
             self._checkpoint("stopped")
-            log.info("saved step %s in %s", f"{self.progress.step:,}", self.folder.checkpoint)
+            log.info(
+                "saved step %s in %s; the same command continues from it",
+                f"{self.progress.step:,}",
+                self.folder.checkpoint,
+            )
             raise Stopped(signal)
         if checkpoint_is_due and not finished:
             self._checkpoint("running")
@@ -86,15 +90,16 @@ class Supervisor(Callback):
         _, is_due, self.progress.seconds = table[0]
         return int(max(row[0] for row in table)), is_due and self.progress.step > 0
 
-    def _is_due(self, interval: int) -> bool:
-        return self.progress.step % interval == 0
+    def _duties(self) -> tuple[bool, bool, bool]:
+        """Whether this step is to be logged, validated and diagnosed."""
+        step, config, is_last = self.progress.step, self.config, self.module.budget_used >= 1
+        validates = is_last or step % config.train.valid_every == 0
+        diagnoses = is_last or step % config.log.diagnostics_every == 0 or step == max(1, config.optim.warmup_steps)
+        return validates or diagnoses or step % config.log.every == 0, validates, diagnoses
 
-    def _report(self, finished: bool) -> None:
-        progress, config = self.progress, self.config
-        validates = finished or self._is_due(config.train.valid_every)
-        warmed_up = progress.step == max(1, config.optim.warmup_steps)
-        diagnoses = finished or warmed_up or self._is_due(config.log.diagnostics_every)
-        if progress.reported_step < progress.step and (validates or diagnoses or self._is_due(config.log.every)):
+    def _report(self) -> None:
+        progress, (logs, validates, diagnoses) = self.progress, self._duties()
+        if logs and progress.logged_step < progress.step:
             loss, norm, clipped = self._healthy_tally()
             row = self._training_figures(loss, norm, clipped)
             if validates:
@@ -107,7 +112,6 @@ class Supervisor(Callback):
             progress.clipped_steps += round(clipped)
             progress.logged_step, progress.logged_seconds = progress.step, progress.seconds
             self.module.tally.zero_()
-        progress.reported_step = progress.step
 
     def _training_figures(self, loss: float, norm: float, clipped: float) -> Row:
         """Means over the steps since the last logged one."""
