@@ -2,7 +2,7 @@
 ARG BASE=python:3.12.8-slim-bookworm
 FROM ${BASE}
 
-# tini passes signals on even while Python is inside a long native call; torch.compile needs the compilers.
+# tini is PID 1, where a signal without a handler would be ignored; torch.compile needs the compilers.
 # Debian drops superseded versions from its mirrors, so pinning them would break the build.
 # hadolint ignore=DL3008
 RUN apt-get update \

@@ -1,5 +1,5 @@
 # Penn Treebank within 5 minutes on 2 cores. The Hub has no loadable copy, so pass --data.path.
 data: {path: null, tokenizer: word}
-model: {width: 192, depth: 4, dropout: 0.0, embedding_dropout: 0.1}
-optim: {embedding_lr_scale: 4, weight_decay: 0.4}
-train: {max_epochs: 4.4, softmax_samples: 1280, valid_every: 1000, valid_tokens: 16384}
+model: {width: 192, depth: 4, dropout: 0.1, embedding_dropout: 0.1}
+optim: {embedding_lr_scale: 4, weight_decay: 0.3}
+train: {max_epochs: 4.5, softmax_samples: 1536, valid_every: 1000, valid_tokens: 16384}

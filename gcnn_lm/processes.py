@@ -27,10 +27,14 @@ def usable_cores(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
 
 
 @contextmanager
-def on_stop_signal(handler: Callable[[int], object]) -> Iterator[None]:
-    """Calls `handler` in place of ending the process. Python lets only the main thread ask for that."""
+def on_stop_signal(handler: Callable[[int], object] | None) -> Iterator[None]:
+    """Calls `handler` in place of ending the process. Python lets only the main thread ask for that.
+
+    None ends the process at once: no Python handler runs during a long native call.
+    """
     numbers = STOP_SIGNALS if threading.current_thread() is threading.main_thread() else ()
-    previous = {number: signal.signal(number, lambda number, _: handler(number)) for number in numbers}
+    action = (lambda number, _: handler(number)) if handler else signal.SIG_DFL
+    previous = {number: signal.signal(number, action) for number in numbers}
     try:
         yield
     finally:

@@ -48,6 +48,8 @@ def test_a_later_budget_replaces_all_earlier_ones():
         ("--model.token_memory true --model.embedding_width 8", "Make them equal"),
         ("--model.token_memory true --model.sentence_level true", "across lines"),
         ("--model.token_memory true --model.memory_period 128", "shorter than train.window"),
+        ("--config gcnn-8 --model.depth 2", "unset model.depth"),
+        ("--model.weight_norm", "needs a value"),
         ("--model.kind lstm --model.gate gtu", "its own gates"),
         ("--model.head adaptive --model.tie_embeddings true", "cannot be true"),
     ],

@@ -143,6 +143,7 @@ def discovered(folder, names, **settings):
         ({"train": "train/a.txt train/the-test.txt", "test": "test/b.txt"}, ""),
         ({"train": "a.md contest.txt latest.txt"}, ".git/HEAD run/summary.json run/config.yaml run/x/y.txt a.png"),
         ({"train": "book.txt", "test": "test.txt"}, ""),
+        ({"train": "a.txt b.txt c.txt d.txt dev-notes.txt nuclear-test-ban.txt", "test": "test_1.txt"}, ""),
     ],
 )
 def test_splits_are_found_by_name(tmp_path, expected, ignored):
@@ -150,12 +151,17 @@ def test_splits_are_found_by_name(tmp_path, expected, ignored):
 
 
 @pytest.mark.parametrize(
-    "names", ["train.txt train.jsonl", "ptb.train.txt ptb.char.train.txt", "w2/train.txt w103/train.txt"]
+    "names",
+    ["train.txt train.jsonl", "ptb.train.txt ptb.char.train.txt", "w2/train.txt w103/train.txt", "w2.train w103.train"],
 )
 def test_two_versions_of_a_split_are_refused_until_one_is_named(tmp_path, names):
     with pytest.raises(UserError, match="two versions of the train split"):
         discovered(tmp_path, names.split())
     assert discovered(tmp_path, [], train=names.split()[0]) == {"train": names.split()[0]}
+
+
+def test_a_named_training_folder_leaves_out_the_held_out_files(tmp_path):
+    assert discovered(tmp_path, ["a.txt", "b.txt"], train=".", valid="b.txt") == {"train": "a.txt", "valid": "b.txt"}
 
 
 def test_one_document_with_train_in_its_name_does_not_hide_the_rest(tmp_path):

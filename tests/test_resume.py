@@ -123,7 +123,10 @@ def test_a_time_budget_counts_across_restarts(train, after_step):
     assert summary(train({"train.max_seconds": 1000}))["train_seconds"] >= 1000
 
 
-def test_slurms_warning_saves_and_requeues(command, settings, after_step, tmp_path, monkeypatch):
+@pytest.mark.parametrize(("array", "job"), [("", "77"), ("77", "77_3")])
+def test_slurms_warning_saves_and_requeues(command, settings, after_step, tmp_path, monkeypatch, array, job):
+    monkeypatch.setenv("SLURM_ARRAY_JOB_ID", array)
+    monkeypatch.setenv("SLURM_ARRAY_TASK_ID", "3")
     (tmp_path / "scontrol").write_text(f'#!/bin/sh\necho "$@" > "{tmp_path}/asked"\n')
     (tmp_path / "scontrol").chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
@@ -131,7 +134,7 @@ def test_slurms_warning_saves_and_requeues(command, settings, after_step, tmp_pa
         monkeypatch.setenv(name, value)
     after_step[7] = send(signal.SIGUSR1)
     assert command("train", *flags(settings))[0] == 128 + signal.SIGUSR1
-    assert ((tmp_path / "asked").read_text(), summary(settings["out"])["steps"]) == ("requeue 77\n", 7)
+    assert ((tmp_path / "asked").read_text(), summary(settings["out"])["steps"]) == (f"requeue {job}\n", 7)
 
 
 def test_a_finished_run_says_so_and_a_larger_budget_extends_it(command, settings, train):

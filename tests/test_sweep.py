@@ -59,6 +59,7 @@ def test_a_killed_and_sharded_sweep_has_every_run_once(swept):
     assert [(row["arm"].lstrip("'"), row["seed"]) for row in rows] == [(arm, seed) for arm in ARMS for seed in "12"]
     assert [row["status"] for row in rows] == ["finished"] * 6 + ["diverged"] * 2
     assert [row["model.gate"] for row in rows[3:5]] == ["glu", "relu"]
+    assert all(row["optim.lr"] == row["lr"] for row in rows)
     assert not [*swept.glob("arms/*/*/checkpoints"), *swept.glob("arms/*/rate-*/model")]
 
 

@@ -111,7 +111,7 @@ def test_characters_are_streamed_whole(train, tmp_path):
 
 def scored(command, run, tmp_path, content, *options):
     (tmp_path / "lines").write_bytes(content.encode())
-    code, out, err = command("score", run, tmp_path / "lines", *options)
+    code, out, err = command("score", run, *options, tmp_path / "lines")
     assert code == 0
     return [json.loads(line) for line in out.splitlines()], err
 
@@ -126,6 +126,11 @@ def test_score_prints_an_object_for_each_line(command, run, tmp_path):
     assert [row["id"] for row in others] == ["007", "b", "c", ""]
     assert others[1] == {"id": "b", "logprob": 0, "tokens": 0, "unknown": 0, "perplexity": None}
     assert others[2]["logprob"] == pytest.approx(sum(rows[2]["token_logprobs"][:-1]) - 6, abs=1e-4)
+
+
+def test_crlf_lines_score_alike_where_a_cr_would_be_a_token(command, train, tmp_path):
+    run = train({"data.tokenizer": "byte"})
+    assert scored(command, run, tmp_path, "a b\r\n\r\n") == scored(command, run, tmp_path, "a b\n\n")
 
 
 def test_score_warns_once_about_unknown_words(command, run, tmp_path):

@@ -1,6 +1,7 @@
 """Turns a sweep into a plan, and joins it to the plan that its folder already holds."""
 
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from gcnn_lm.ablation.matching import make_comparable, model_sizes, require_equal_sizes
@@ -26,6 +27,12 @@ def make_plan(sweep: Sweep, folder: SweepFolder) -> tuple[Sweep, dict[str, Any]]
     for arm in sweep.arms:
         data = with_absolute_paths(arm.config.data)
         corpus = corpora[data] = corpora.get(data) or prepare(data)
+        if corpus.folder == Path(data.path or "") and any(
+            k.startswith("data.") for k in arm.swept.keys() - {"data.path"}
+        ):
+            raise UserError(
+                f"{data.path} is already prepared, so the swept data settings would do nothing. Pass its text."
+            )
         if "test" not in corpus.manifest["splits"]:
             raise UserError("a sweep's verdict needs a test split, and the corpus has none. Add --data.test.")
         arms.append(arm._replace(config=replace(arm.config, data=data)))

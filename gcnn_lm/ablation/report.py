@@ -93,7 +93,7 @@ def _csv(results: Results) -> str:
     for arm in results.arms:
         for run in arm.runs.values():
             row = arm.plan["identity"] | arm.plan["swept"] | run.result.get("test", {}) | run.summary | run.result
-            row |= {"arm": arm.name, "run": Path(*run.folder.parts[-3:]).as_posix()}
+            row |= {"arm": arm.name, "optim.lr": run.result["lr"], "run": Path(*run.folder.parts[-3:]).as_posix()}
             writer.writerow({key: _as_cell(value) for key, value in (arm.plan | row).items() if key in columns})
     return text.getvalue()
 

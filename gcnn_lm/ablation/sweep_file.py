@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from gcnn_lm.config import Config
 from gcnn_lm.config.layers import PRESETS, SETTINGS, checked, find_file, flatten, load_config, read_yaml
 from gcnn_lm.errors import UserError, unknown_name
+from gcnn_lm.files import value_hash
 
 SEARCH_SEED = 1_000_003  # for the rate search alone
 MOST_ARMS = 1000
@@ -40,6 +41,14 @@ class Sweep:
     seeds: list[int]
     match: str
     rate_factors: list[float]
+
+    @property
+    def default_out(self) -> str:
+        """Named after the first arm, so that more seeds and arms find the same folder."""
+        first = self.arms[0].config
+        defaults = Config().flat()
+        settings = first.identity() | first.budget() | first.data.flat() | {"data.cache": None}
+        return f"runs/{self.name}-{value_hash({k: v for k, v in settings.items() if v != defaults[k]})[:8]}"
 
 
 def load_sweep(

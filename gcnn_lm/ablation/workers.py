@@ -4,6 +4,7 @@ import logging
 import multiprocessing
 import os
 import signal
+import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
@@ -25,6 +26,8 @@ from gcnn_lm.processes import (
 )
 
 Submit = Callable[[Config, bool], Future[dict[str, Any]]]  # queues a cell: its settings, and whether it is final
+
+SECONDS_TO_SAVE = 8
 
 _closing: Event  # in a worker: set once the sweep is ending
 
@@ -62,7 +65,10 @@ def start_workers(slots: Slots) -> Iterator[Submit]:
     finally:
         closing.set()
         signal_children(signal.SIGTERM)
+        # A broken pool waits for its idle workers to die of SIGTERM, which they ignore.
+        (last_resort := threading.Timer(SECONDS_TO_SAVE, signal_children, [signal.SIGKILL])).start()
         pool.shutdown(cancel_futures=True)
+        last_resort.cancel()
 
 
 def _set_up(gpus: SimpleQueue, closing: Event) -> None:

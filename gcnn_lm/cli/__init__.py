@@ -8,7 +8,7 @@ import subprocess
 import sys
 from typing import NoReturn
 
-from gcnn_lm.errors import GcnnError, Stopped
+from gcnn_lm.errors import GcnnError, Stopped, UserError
 from gcnn_lm.processes import on_stop_signal, raise_stopped, show_notices
 
 COMMANDS = {
@@ -20,6 +20,9 @@ COMMANDS = {
     "score": "print the log-probability of each line",
     "generate": "sample text from a model",
 }
+OUT_OF_MEMORY = (
+    "the GPU ran out of memory. Use --device cpu; in evaluate, lower --chunk; in a sweep, use fewer --workers."
+)
 
 
 def main(arguments: list[str] | None = None) -> NoReturn:
@@ -45,6 +48,11 @@ def run(arguments: list[str]) -> int:
         if isinstance(error, Stopped) and error.signal_number == signal.SIGUSR1:
             _requeue()
         return error.exit_code
+    except RuntimeError as error:
+        if not isinstance(error, getattr(sys.modules.get("torch"), "OutOfMemoryError", ())):
+            raise
+        print(f"gcnn-lm {command}: {OUT_OF_MEMORY}", file=sys.stderr)
+        return UserError.exit_code
     except BrokenPipeError:  # the reader has had enough; keep Python's last flush from complaining
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     return 0
@@ -53,7 +61,9 @@ def run(arguments: list[str]) -> int:
 def _requeue() -> None:
     env = os.environ
     if "SLURM_JOB_ID" in env and env.get("RANK", env.get("SLURM_PROCID", "0")) == "0":
+        array = env.get("SLURM_ARRAY_JOB_ID")  # one task's job id is that of the whole array
+        job = f"{array}_{env['SLURM_ARRAY_TASK_ID']}" if array else env["SLURM_JOB_ID"]
         try:
-            subprocess.run(["scontrol", "requeue", env["SLURM_JOB_ID"]], check=False)
+            subprocess.run(["scontrol", "requeue", job], check=False)
         except FileNotFoundError:
             print("gcnn-lm: scontrol is not on the path, so the job was not requeued", file=sys.stderr)

@@ -25,14 +25,28 @@ class Parser(ArgumentParser):
 
     def read(self, arguments: list[str]) -> tuple[Namespace, dict[str, Any]]:
         """All options, and the settings that flags gave: those that were left out must not undo a config file."""
-        flags = [flag for action in self._actions for flag in action.option_strings]
-        for flag in (argument.partition("=")[0] for argument in arguments):
-            if flag.startswith("--") and " " not in flag and flag not in flags:
-                raise unknown_name("option", flag, flags)
+        arguments = self._operands_first(arguments)
         try:
             return self.parse_args(arguments), given_settings(self.parse_args(arguments, defaults=False))
         except ArgumentError as error:
             self.error(str(error))
+
+    def _operands_first(self, arguments: list[str]) -> list[str]:
+        """argparse takes no operand after an option that follows another operand, and no value that starts with -."""
+        takes_value = {flag: action.nargs != 0 for action in self._actions for flag in action.option_strings}
+        operands, options, remaining = [], [], iter(arguments)
+        for argument in remaining:
+            if argument == "-" or not argument.startswith("-"):
+                operands.append(argument)
+            elif (flag := argument.partition("=")[0]) not in takes_value:
+                raise unknown_name("option", flag, takes_value)
+            elif takes_value.get(argument):
+                if (value := next(remaining, None)) is None or value in takes_value:
+                    raise UserError(f"{flag} needs a value; an on/off setting takes true or false.")
+                options.append(f"{flag}={value}")
+            else:
+                options.append(argument)
+        return operands + options
 
     def error(self, message: str, *_: Any, **__: Any) -> NoReturn:
         raise UserError(one_line(message))

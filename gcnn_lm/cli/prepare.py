@@ -3,6 +3,7 @@ from pathlib import Path
 
 from gcnn_lm.cli.arguments import Parser
 from gcnn_lm.config.layers import load_config
+from gcnn_lm.errors import UserError
 
 log = logging.getLogger(__name__)
 
@@ -13,6 +14,8 @@ def run(arguments: list[str]) -> None:
     parser.add_config(prefix="data.")
     options, settings = parser.read(arguments)
     config = load_config(*options.config or [], settings)
+    if options.out and Path(options.out).resolve() == Path(config.data.path or config.data.train or "").resolve():
+        raise UserError("--out is the corpus itself, whose text would be ignored from then on. Choose another folder.")
 
     from gcnn_lm.corpus.prepare import prepare
 

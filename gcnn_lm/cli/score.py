@@ -70,7 +70,7 @@ def _waiting_lines(source: Any, name: str, encoding: str) -> Iterator[list[str]]
         while data := read(1 << 19):
             *lines, rest = decoder.decode(data).split("\n")
             if lines:
-                yield ["".join([*unfinished, lines[0]]), *lines[1:]]
+                yield [line.removesuffix("\r") for line in ("".join([*unfinished, lines[0]]), *lines[1:])]
                 unfinished = []
             unfinished.append(rest)
         if last := "".join(unfinished) + decoder.decode(b"", final=True):

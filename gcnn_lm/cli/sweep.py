@@ -31,7 +31,7 @@ def run(arguments: list[str]) -> None:
     if not shard or int(shard[1]) >= int(shard[2]):
         raise UserError(f"--shard must be i/n, with i from 0 to n - 1, not {options.shard}.")
     sweep = load_sweep(options.config[0], options.config[1:], settings, seeds=options.seeds, match=options.match)
-    folder = SweepFolder(Path(sweep.arms[0].config.out or f"runs/sweep-{sweep.name}").expanduser())
+    folder = SweepFolder(Path(sweep.arms[0].config.out or sweep.default_out).expanduser())
 
     from gcnn_lm.ablation.plan import make_plan, save_plan
     from gcnn_lm.ablation.runner import run_arms

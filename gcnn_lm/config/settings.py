@@ -92,7 +92,6 @@ class ModelConfig(Section):
     tie_embeddings: bool | None = identity(None, "share input and output embeddings; unset: with a full softmax")
     dropout: float = identity(0.1, "dropout after each gate", least=0, below=1)
     embedding_dropout: float = identity(0.1, "dropout on the embeddings", least=0, below=1)
-    word_dropout: float = identity(0.0, "share of input tokens whose whole embedding is dropped", least=0, below=1)
 
     def __post_init__(self) -> None:
         if self.blocks:
@@ -103,6 +102,7 @@ class ModelConfig(Section):
         if self.gate not in GATES:
             raise unknown_name("gate", self.gate, GATES)
         lstm, memory = self.kind == "lstm", self.token_memory
+        default_shape = (ModelConfig.depth, ModelConfig.kernel)
         refusals = {
             "model.blocks is empty. List at least one block, or leave it unset.": self.blocks == [],
             f"model.cutoffs must rise strictly, and {self.cutoffs} does not.": (
@@ -114,8 +114,8 @@ class ModelConfig(Section):
             "an adaptive softmax has narrower tails than the embedding, so model.tie_embeddings cannot be true.": (
                 self.tie_embeddings and (self.head == "adaptive" or self.cutoffs)
             ),
-            "model.blocks gives each layer's channels and dilation: unset model.inner_width and model.dilations.": (
-                self.blocks and (self.inner_width or self.dilations)
+            "model.blocks gives every layer's shape: unset model.depth, kernel, inner_width and dilations.": (
+                self.blocks and (self.inner_width or self.dilations or (self.depth, self.kernel) != default_shape)
             ),
             "model.blocks describes convolutions. Size an LSTM with model.depth and model.inner_width.": (
                 lstm and self.blocks
@@ -173,8 +173,9 @@ def _from_data(kind: type[BlockConfig] | type[LayerConfig], data: Any) -> Any:
             raise unknown_name("key of model.blocks", str(name), known)
         if type(value) is not (list if name == "layers" else int):
             raise UserError(f"model.blocks: {name} must be a {'list' if name == 'layers' else 'whole number'}.")
-    layers = {"layers": [_from_data(LayerConfig, layer) for layer in data["layers"]]} if "layers" in data else {}
-    return kind(**data | layers)
+    if "layers" in data:
+        data = data | {"layers": [_from_data(LayerConfig, layer) for layer in data["layers"]]}
+    return kind(**data)
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ from gcnn_lm.corpus.sources import is_hub_name
 from gcnn_lm.corpus.spool import Spool, progress_bar
 from gcnn_lm.corpus.text import open_text
 from gcnn_lm.errors import UserError
+from gcnn_lm.processes import on_stop_signal
 
 BPE_SIZE = 8192
 BPE_SAMPLE_BYTES = 20_000_000  # the trainer's memory grows with its text, and more text hardly changes the merges
@@ -91,5 +92,6 @@ def _byte_tokenizer(config: DataConfig, train: Spool) -> Tokenizer:
             show_progress=False,
         )
         sample = itertools.islice(train.pieces(PIECE_CHARACTERS), 0, None, math.ceil(train.size / BPE_SAMPLE_BYTES))
-        tokenizer.train_from_iterator((piece.split("\n") for piece in sample), trainer)
+        with on_stop_signal(None):
+            tokenizer.train_from_iterator((piece.split("\n") for piece in sample), trainer)
     return tokenizer

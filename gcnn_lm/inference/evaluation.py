@@ -64,9 +64,10 @@ def _open_corpus(run: Path, summary: dict[str, Any], split: str, data_settings: 
         raise UserError(f"{error} If the corpus of {run} has moved, pass --data.path.") from error
     corpus.split(split)
     if corpus.hashes != {name: summary[name] for name in corpus.hashes}:
+        original = f"--data.revision {summary['hub_revision']}" if summary["hub_revision"] else "--data.path"
         raise UserError(
             f"{data.train or data.path} is not the corpus that {run} was trained on: its hashes differ. "
-            "Pass the original with --data.path, or score other text with --text FILE."
+            f"Pass the original with {original}, or score other text with --text FILE."
         )
     return corpus
 

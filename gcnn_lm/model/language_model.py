@@ -53,7 +53,6 @@ class LanguageModel(nn.Module):
         self.embedding = None if tied else nn.Parameter(torch.empty(vocab_size, width).normal_(std=deviation))
         self.input_norm = make_norm(config, width)
         self.input_dropout = Dropout(config.embedding_dropout)
-        self.word_dropout = nn.Dropout1d(config.word_dropout)  # on (batch, time, width) it drops whole positions
         self.token_memory = TokenMemory(width, config.memory_period, window) if config.token_memory else None
         self.blocks = nn.ModuleList()
         for layers in config.stack:
@@ -66,7 +65,7 @@ class LanguageModel(nn.Module):
         """Tokens (batch, time) to the vectors (batch, time, width) from which the head predicts each next one."""
         state = state or State()
         table = self.head.get_parameter("weight") if self.embedding is None else self.embedding
-        embedded = self.word_dropout(self.input_dropout(self.input_norm(F.embedding(tokens, table))))
+        embedded = self.input_dropout(self.input_norm(F.embedding(tokens, table)))
         if self.token_memory is None:
             return self._run_stack(tokens, embedded, state)
         outputs, start = [], 0

@@ -97,7 +97,8 @@ class Recurrence(nn.Module):
         return self._run(x, past) if line_position is None else self._run_each_line(x, past, line_position == 0)
 
     def _run(self, x: Tensor | rnn.PackedSequence, past: Tensor) -> tuple[Tensor, Tensor]:
-        with torch.autocast("cpu", enabled=False):  # the CPU's bf16 LSTM fails on many processors
+        # Under autocast the LSTM fails on many CPUs, and cuDNN's may take fp16, whose gradients underflow.
+        with torch.autocast(past.device.type, enabled=False):
             y, (output, cell) = self.lstm(x, (past[None, :, 0].contiguous(), past[None, :, 1].contiguous()))
         return y, torch.stack([output[0], cell[0]], dim=1).to(past.dtype)
 

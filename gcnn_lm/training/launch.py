@@ -24,7 +24,7 @@ from gcnn_lm.training.run_folder import RunFolder, default_out, run_identity
 
 log = logging.getLogger(__name__)
 
-FREE_IN_FINE_TUNING = ("dropout", "embedding_dropout", "word_dropout")
+FREE_IN_FINE_TUNING = ("dropout", "embedding_dropout")
 
 
 def launch(config: Config, given: Ranks | None = None) -> dict[str, Any]:
