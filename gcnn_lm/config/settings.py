@@ -199,7 +199,7 @@ class TrainConfig(Section):
     max_seconds: float | None = setting(None, "budget in training seconds", above=0)
     batch_size: int = identity(16, "windows in a step, over all ranks", least=1)
     window: int = identity(128, "tokens in a window", least=1)
-    softmax_samples: int | None = identity(None, "train a full softmax on a sample of this many tokens", least=2)
+    softmax_samples: int | None = identity(2048, "tokens that a step samples of a full softmax; null: all", least=2)
     micro_batch_size: int | None = setting(None, "windows that a rank holds at once; unset: its whole share", least=1)
     precision: Precision = setting("auto", "auto is bf16 where the hardware has it natively")
     devices: int | Literal["auto", "cpu", "cuda"] = setting("auto", "auto, cpu, cuda or a number of ranks")
