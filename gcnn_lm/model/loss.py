@@ -1,4 +1,4 @@
-"""A linear map and a softmax, a few rows at a time, so that a whole batch's logits never exist."""
+"""A linear map and a softmax, a part at a time, so that a whole batch's logits never exist."""
 
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
@@ -19,10 +19,14 @@ class Choice(NamedTuple):
     labels: Tensor  # (rows,)
 
 
+def _logits_at_once(choice: Choice) -> int:
+    """A CPU wants logits that fit its cache, and a GPU wants few launches."""
+    return 1 << (22 if choice.features.is_cpu else 28)
+
+
 def _chunks(choice: Choice) -> Iterator[tuple[Tensor, Tensor]]:
-    # A CPU wants logits that fit its cache and a GPU wants few launches; both want enough rows for a fast product.
-    elements, classes = 1 << (22 if choice.features.device.type == "cpu" else 28), len(choice.weight)
-    rows = max(1, elements // classes, min(512, (1 << 26) // classes))
+    classes = len(choice.weight)
+    rows = max(1, _logits_at_once(choice) // classes, min(512, (1 << 26) // classes))  # few rows make a slow product
     return zip(choice.features.split(rows), choice.labels.split(rows), strict=True)
 
 
@@ -32,13 +36,17 @@ def _cast(choice: Choice) -> Choice:
 
 
 def label_log_probs(choice: Choice) -> Tensor:
-    """(rows,), for inference."""
+    """(rows,), for inference. With no gradient to find, all rows can take the classes a slice at a time."""
     low, full = _cast(choice), choice.weight.dtype
-    parts = [
-        F.linear(features, low.weight, low.bias).log_softmax(-1, dtype=full).gather(1, labels[:, None])
-        for features, labels in _chunks(low)
-    ]
-    return torch.cat(parts)[:, 0]
+    size = max(256, _logits_at_once(choice) // 2 // max(1, len(choice.labels)))
+    picked, normalisers = [], []
+    for index, (weight, bias) in enumerate(zip(low.weight.split(size), low.bias.split(size), strict=True)):
+        logits = F.linear(low.features, weight, bias).to(full)
+        place = (choice.labels[:, None] - index * size).clamp(0, len(weight) - 1)  # the label, if it is in this slice
+        picked.append(logits.gather(1, place))
+        normalisers.append(picked[-1] - logits.log_softmax(-1).gather(1, place))  # faster than logsumexp
+    label_logits = torch.cat(picked, dim=1).gather(1, choice.labels[:, None] // size)[:, 0]
+    return label_logits - torch.cat(normalisers, dim=1).logsumexp(dim=1)
 
 
 def softmax_gradient(logits: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
