@@ -105,7 +105,7 @@ def test_reading_rules(tmp_path, name, content, settings, expected):
         ("a.jsonl", '{"text": "a"}\n{oops\n', {}, "line 2 is not valid JSON"),
         ("a.jsonl", '{"text": "a"}\n{"body": "b"}\n', {}, "row 2 has no column"),
         ("a.parquet", b"nonsense", {}, "not a readable Parquet"),
-        ("a.txt.gz", gzip.compress(CLEAN.encode())[:-9], {}, "cannot read"),
+        ("a.txt.gz", gzip.compress(CLEAN.encode(), mtime=0)[:-9], {}, "cannot read"),
         ("a.txt.zst", zstandard.compress(CLEAN.encode())[:-9], {}, "cannot read"),
     ],
 )
