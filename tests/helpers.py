@@ -43,12 +43,13 @@ BOTTLENECK = [
     },
     {"layers": [{"kernel": 2, "channels": 6}], "repeat": 2},
 ]
+EXPLICIT = {"blocks": BOTTLENECK, "depth": ModelConfig.depth}
 SHAPES = {
     "plain": {},
     "kernel-1": {"kernel": 1},
     "dilated": {"kernel": 3, "dilations": [1, 3]},
-    "bottleneck": {"blocks": BOTTLENECK},
-    "paper": {"blocks": BOTTLENECK, "projection": False, "norm": "none", "weight_norm": True, "residual_scale": 0.7},
+    "bottleneck": EXPLICIT,
+    "paper": EXPLICIT | {"projection": False, "norm": "none", "weight_norm": True, "residual_scale": 0.7},
 }
 KINDS = {
     **SHAPES,

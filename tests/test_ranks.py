@@ -15,8 +15,8 @@ from gcnn_lm.corpus.prepare import prepare
 from gcnn_lm.training.batches import WindowDataModule
 
 EXACT = {"model.dropout": 0, "model.embedding_dropout": 0, "train.valid_every": 10}
-# Plain momentum, where rounding stays rounding: Adam magnifies it in gradients that are nearly zero.
-LONG = EXACT | {"optim.name": "nesterov", "train.max_steps": 150, "log.every": 1}
+# Plain, gentle momentum, where rounding stays rounding: Adam magnifies it in gradients that are nearly zero.
+LONG = EXACT | {"optim.name": "nesterov", "optim.embedding_lr_scale": 0.1, "train.max_steps": 150, "log.every": 1}
 
 
 @pytest.fixture(autouse=True)
