@@ -2,4 +2,4 @@
 data: {path: null, tokenizer: word}
 model: {width: 192, depth: 4, dropout: 0.1, embedding_dropout: 0.1}
 optim: {embedding_lr_scale: 4, weight_decay: 0.3}
-train: {max_epochs: 4.5, softmax_samples: 1536, valid_every: 1000, valid_tokens: 16384}
+train: {max_epochs: 4, softmax_samples: 1536, valid_every: 1000, valid_tokens: 16384}
