@@ -30,7 +30,7 @@ def run(*command, **environment):
         log.seek(0)
         if status:
             sys.exit(f"{command} failed:\n{log.read()[-3000:]}")
-        return Finished(log.read(), seconds, usage.ru_maxrss / 1e6)
+        return Finished(log.read(), seconds, usage.ru_maxrss * 1024 / 1e9)
 
 
 def train(out, *arguments):
