@@ -23,11 +23,14 @@ GCNN_14 = (
     "--tokens-per-sample 128 --max-tokens 1024 --dropout 0.2 --optimizer nag --lr 1 --clip-norm 0.1 "
     "--weight-decay 5e-6 --no-save --ddp-backend legacy_ddp"
 )
+# The best of three tries on Penn Treebank. The schedule spans six epochs, and validation is best after the fifth.
+TO_ITS_BEST = "--lr-scheduler polynomial_decay --warmup-updates 50 --total-num-update 2724 --max-epoch 5 --no-save"
+COMMON = "--task language_modeling --cpu --num-workers 0 --log-format json"
 GENERATED_TOKENS = 200
 
 
 class Contest:
-    """Each method gives one round of (work, ours, fairseq's); more is better unless the work names seconds or GB."""
+    """Each method gives one round of (work, ours, fairseq's); more is better where the unit is tokens/s."""
 
     def __init__(self, options, scratch):
         self.options, self.scratch = options, scratch
@@ -54,8 +57,8 @@ class Contest:
         peer_job = self.fairseq(
             "fairseq-train",
             self.binarised(corpus),
-            *f"--task language_modeling --cpu --num-workers 0 --disable-validation {peer_flags}".split(),
-            *["--max-update", steps, "--log-format", "json", "--log-interval", warm_up, "--save-dir", theirs],
+            *f"{COMMON} --disable-validation {peer_flags}".split(),
+            *["--max-update", steps, "--log-interval", warm_up, "--save-dir", theirs],
         )
         rows = [json.loads(row) for row in re.findall(r"train_inner \| (\{.*\})", peer_job.output)][1:]
         peer_speed = len(rows) / sum(1 / float(row["wps"]) for row in rows)
@@ -94,6 +97,17 @@ class Contest:
         yield "Training `gcnn-14` on WikiText-2, tokens/s", *speeds
         yield "The same, peak memory, GB", *memory
 
+    def race(self):
+        """Our seconds include preparing the corpus; the peer's do not."""
+        out, ptb = self.fresh_folder(), self.options.ptb
+        cold = ["--data.path", ptb, "--data.cache", self.fresh_folder(), "--train.devices", "cpu"]
+        ours = common.train(out, "--config", "ptb-quick", *cold)
+        theirs = self.fairseq("fairseq-train", self.binarised(ptb), *f"{COMMON} {SMALL} {TO_ITS_BEST}".split())
+        epochs = [json.loads(row) for row in re.findall(r"valid \| (\{.*\})", theirs.output)]
+        yield "`ptb-quick` and fairseq's best run, whole process, seconds", ours.seconds, theirs.seconds
+        best = min(float(epoch["valid_ppl"]) for epoch in epochs)
+        yield "The same, validation perplexity", common.summary(out)["valid_perplexity"], best
+
     def prepare(self):
         corpus = self.fresh_folder()
         for name, copies in (("train", 3), ("valid", 1), ("test", 1)):
@@ -109,7 +123,7 @@ def main():
     parser.add_argument("--fairseq", type=Path, required=True, help="the environment that holds bin/fairseq-train")
     parser.add_argument("--ptb", type=Path, required=True, help="a folder with train.txt, valid.txt and test.txt")
     parser.add_argument("--wikitext2", type=Path, help="likewise; needed for gcnn14 and prepare")
-    parser.add_argument("--only", nargs="+", choices=["small", "gcnn14", "prepare"])
+    parser.add_argument("--only", nargs="+", choices=["small", "gcnn14", "race", "prepare"])
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
     tune_process()
@@ -122,7 +136,7 @@ def main():
         for name in options.only or ["small", *["gcnn14", "prepare"] * bool(options.wikitext2)]:
             for rounds in zip(*(list(getattr(contest, name)()) for _ in range(options.rounds)), strict=True):
                 (work, *_), ours, theirs = zip(*rounds, strict=True)
-                is_cost = work.endswith(("seconds", "GB"))
+                is_cost = not work.endswith("tokens/s")
                 ratios = [b / a if is_cost else a / b for a, b in zip(ours, theirs, strict=True)]
                 style = ".2f" if is_cost else ",.0f"
                 common.print_row(work, spread(ours, style), spread(theirs, style), spread(ratios, ".2f"))

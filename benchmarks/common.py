@@ -10,6 +10,8 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+
 GCNN_LM = [sys.executable, "-m", "gcnn_lm"]
 
 
@@ -35,6 +37,10 @@ def run(*command, **environment):
 
 def train(out, *arguments):
     return run(*GCNN_LM, "train", *arguments, "--out", out)
+
+
+def summary(out):
+    return json.loads((Path(out) / "summary.json").read_text())
 
 
 def steady_tokens_per_second(out, after_step):
@@ -63,6 +69,11 @@ def product_rate(device, dtype, size):
         product[0, 0].item()  # waits for the device
 
     return repeats * 2 * size**3 / min(seconds_of(multiply) for _ in range(6))
+
+
+def zipf_ids(count, vocabulary):
+    shares = 1 / np.arange(1, vocabulary + 1)
+    return np.random.default_rng(0).choice(vocabulary, count, p=shares / shares.sum())
 
 
 def spread(values, style=",.0f"):

@@ -82,8 +82,7 @@ def main():
     ceiling = common.product_rate(
         device, torch.bfloat16 if precision == "bf16" else torch.float32, 8192 if on_gpu else 1024
     )
-    shares = 1 / np.arange(1, VOCABULARY + 1)
-    ids = np.random.default_rng(0).choice(VOCABULARY, 8_000_000, p=shares / shares.sum())
+    ids = common.zipf_ids(8_000_000, VOCABULARY)
 
     with tempfile.TemporaryDirectory() as scratch:
         for name, words in (("train", ids), ("valid", ids[:1000]), ("words", range(VOCABULARY - 2))):
