@@ -14,6 +14,8 @@ from gcnn_lm.model import winograd
 from gcnn_lm.model.block import Dropout
 from gcnn_lm.model.language_model import LanguageModel
 from gcnn_lm.model.layers import CausalConvolution
+from gcnn_lm.model.long_convolution import LongConvolution
+from gcnn_lm.model.norm import make_norm
 from gcnn_lm.model.residual_gate import ResidualGate
 
 
@@ -65,14 +67,37 @@ def test_convolution_equals_conv1d(kernel, dilation, time, weight_norm):
 
 
 @pytest.mark.parametrize("kernel", [3, 4, 5, 6])
-@pytest.mark.parametrize("time", [128, 131])
-def test_winograd_training_path_equals_conv1d(kernel, time):
-    convolution = randomise(CausalConvolution(64, 10, kernel, 1, 1.0, False)).double()
+@pytest.mark.parametrize(("time", "dilation", "outputs"), [(128, 1, 400), (131, 1, 10), (144, 2, 10), (131, 3, 10)])
+def test_winograd_training_path_equals_conv1d(kernel, time, dilation, outputs):
+    convolution = randomise(CausalConvolution(64, outputs, kernel, dilation, 1.0, False)).double()
     x = torch.randn(4, time, 64, dtype=torch.float64, requires_grad=True)
     assert winograd.pays(x, kernel)
-    expected = conv1d(convolution, x, kernel)
+    expected = conv1d(convolution, x, kernel, dilation)
     assert_same_function(convolution(x)[0], expected, [x, *convolution.parameters()], rtol=0, atol=1e-10)
     assert_close(convolution.float()(x.float())[0], expected.float(), rtol=0, atol=5e-5)
+
+
+@given(kernel=st.sampled_from([2, 9, 300]), time=st.sampled_from([1, 20, 256, 530]))
+def test_long_convolution_equals_a_depthwise_conv1d(kernel, time):
+    long = randomise(LongConvolution(3, 3, kernel)).double()
+    e, h = (torch.randn(2, time, 3, dtype=torch.float64, requires_grad=True) for _ in range(2))
+    taps = (4 / kernel) ** 0.5 * torch.exp(-4 / kernel * torch.arange(kernel, dtype=torch.float64))
+    gated = F.pad((e * long.input_gate(e).sigmoid()).mT, (kernel - 1, 0))
+    expected = F.conv1d(gated, taps.flip(0).expand(3, 1, -1), groups=3).mT * long.gain * long.output_gate(h).sigmoid()
+    assert_same_function(long(e, h, None, None)[0], expected, [e, h, *long.parameters()])
+
+
+def test_the_long_kernel_sets_the_receptive_field():
+    model = random_model(long_kernel=11, tie_embeddings=False)
+    (gradient,) = torch.autograd.grad(model(torch.arange(20)[None])[0][0, -1].sum(), model.embedding)
+    assert gradient.any(dim=1).sum() == model.config.receptive_field == 11
+
+
+@given(gain=st.sampled_from([None, 0.5]), scale=st.sampled_from([0, 1e-3, 1, 1e3]))
+def test_training_norm_equals_torchs(gain, scale):
+    norm = randomise(make_norm(ModelConfig(), 8, gain)).double()
+    x = (scale * torch.randn(2, 5, 8, dtype=torch.float64)).requires_grad_()
+    assert_same_function(norm(x), F.rms_norm(x, [8], norm.weight, eps=1e-6), [x, *norm.parameters()])
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -86,7 +111,7 @@ def test_any_chunking_gives_the_whole_pass(kind, cuts):
     assert_close(torch.cat(parts, dim=1), model(tokens)[0])
 
 
-@pytest.mark.parametrize("kind", ["sentences", "lstm-sentences"])
+@pytest.mark.parametrize("kind", ["sentences", "long-sentences", "lstm-sentences"])
 def test_sentence_level_equals_each_line_alone(kind):
     model, alone = random_model(**KINDS[kind]), random_model(**KINDS[kind] | {"sentence_level": False})
     lines = [[0, 3, 4, 5, 6, 7], [0], [0, 9], [0, 8, 7, 3]]

@@ -84,6 +84,7 @@ class ModelConfig(Section):
     weight_norm: bool = identity(False, "weight normalisation in the blocks")
     residual: Literal["add", "gated", "none"] = identity("add", "how a block joins its branch and its input")
     residual_scale: float = identity(1.0, "factor on each residual sum", above=0)
+    long_kernel: int | None = identity(None, "taps of a depthwise convolution from embedding to head", least=2)
     token_memory: bool = identity(False, "blend each embedding with the token's output in an earlier period")
     memory_period: int = identity(32, "tokens in a period of the token memory", least=1)
     sentence_level: bool = identity(False, "no context across lines")
@@ -154,7 +155,8 @@ class ModelConfig(Section):
         """How many tokens one prediction can see; None where the stack sets no limit."""
         if self.kind == "lstm" or self.token_memory:
             return None
-        return 1 + sum((layer.kernel - 1) * layer.dilation for block in self.stack for layer in block)
+        reach = sum((layer.kernel - 1) * layer.dilation for block in self.stack for layer in block)
+        return max(1 + reach, self.long_kernel or 1)
 
     @property
     def unit_name(self) -> str:

@@ -7,17 +7,8 @@ from torch import Tensor, nn
 from gcnn_lm.config import LayerConfig, ModelConfig
 from gcnn_lm.gates import GATES
 from gcnn_lm.model.layers import Dense, GatedConvolution, Recurrence
+from gcnn_lm.model.norm import make_norm
 from gcnn_lm.model.residual_gate import ResidualGate
-
-
-def make_norm(config: ModelConfig, width: int, gain: float | None = None) -> nn.Module:
-    """A norm learns a gain only if it is given one to start from: before a linear map a gain adds nothing."""
-    if config.norm == "none":
-        return nn.Identity()
-    norm = nn.RMSNorm(width, eps=1e-6, elementwise_affine=gain is not None)
-    if gain is not None:
-        nn.init.constant_(norm.weight, gain)
-    return norm
 
 
 class Dropout(nn.Dropout):
@@ -29,7 +20,7 @@ class Dropout(nn.Dropout):
         # The CPU draws random numbers one at a time, so each 64-bit draw is made to decide four elements.
         draws = torch.empty((x.numel() + 3) // 4, dtype=torch.int64).random_(-(2**63), None)
         uniform = draws.view(torch.int16)[: x.numel()].view(x.shape)
-        return (x * (uniform >= int(self.p * 2**16) - 2**15).to(x.dtype)).mul_(1 / (1 - self.p))
+        return (x * uniform.ge_(int(self.p * 2**16) - 2**15).to(x.dtype)).mul_(1 / (1 - self.p))
 
 
 class Block(nn.Module):

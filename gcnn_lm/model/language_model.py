@@ -9,9 +9,11 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from gcnn_lm.config import ModelConfig
-from gcnn_lm.model.block import Block, Dropout, make_norm
+from gcnn_lm.model.block import Block, Dropout
 from gcnn_lm.model.heads import AdaptiveSoftmax, FullSoftmax, Head
 from gcnn_lm.model.layers import Dense
+from gcnn_lm.model.long_convolution import LongConvolution
+from gcnn_lm.model.norm import make_norm
 from gcnn_lm.model.residual_gate import Memory, TokenMemory
 
 ADAPTIVE_ABOVE = 60_000  # tokens in the vocabulary
@@ -24,6 +26,7 @@ class State(NamedTuple):
     pasts: list[list[Tensor]] | None = None  # for each block, for each layer
     line_position: Tensor | None = None  # (batch, 1), of the last token
     memory: Memory | None = None
+    long_past: Tensor | None = None
 
     def select(self, rows: Tensor | list[int]) -> "State":
         """The state of these rows of the batch, in this order. A row may be taken several times."""
@@ -31,6 +34,7 @@ class State(NamedTuple):
             self.pasts and [[past[rows] for past in block] for block in self.pasts],
             None if self.line_position is None else self.line_position[rows],
             self.memory and Memory(self.memory.tokens[rows], self.memory.outputs[rows]),
+            None if self.long_past is None else self.long_past[rows],
         )
 
 
@@ -60,6 +64,7 @@ class LanguageModel(nn.Module):
             width = block.outputs
         self.to_head = nn.Identity() if width == head_width else Dense(width, head_width)
         self.output_norm = make_norm(config, head_width, gain=0.5)
+        self.long = LongConvolution(config.input_width, head_width, config.long_kernel) if config.long_kernel else None
 
     def forward(self, tokens: Tensor, state: State | None = None) -> tuple[Tensor, State]:
         """Tokens (batch, time) to the vectors (batch, time, width) from which the head predicts each next one."""
@@ -77,14 +82,17 @@ class LanguageModel(nn.Module):
             outputs.append(hidden)
         return torch.cat(outputs, dim=1), state
 
-    def _run_stack(self, tokens: Tensor, x: Tensor, state: State) -> tuple[Tensor, State]:
+    def _run_stack(self, tokens: Tensor, embedded: Tensor, state: State) -> tuple[Tensor, State]:
         line_position = self._line_position(tokens, state.line_position) if self.config.sentence_level else None
-        pasts = []
+        x, pasts, long_past = embedded, [], None
         for index, block in enumerate(self.blocks):
             x, block_pasts = block(x, state.pasts[index] if state.pasts else None, line_position)
             pasts.append(block_pasts)
         hidden = self.output_norm(self.to_head(x).to(x.dtype))
-        return hidden, State(pasts, None if line_position is None else line_position[:, -1:], state.memory)
+        if self.long is not None:
+            recent, long_past = self.long(embedded, hidden, state.long_past, line_position)
+            hidden = hidden + recent
+        return hidden, State(pasts, None if line_position is None else line_position[:, -1:], state.memory, long_past)
 
     def _line_position(self, tokens: Tensor, before: Tensor | None) -> Tensor:
         """A line's first input is the end token of the line before it."""
@@ -97,10 +105,10 @@ class LanguageModel(nn.Module):
         return next(self.parameters()).device
 
     def sizes(self) -> dict[str, int]:
-        stack = [*self.blocks.parameters(), *(self.token_memory.parameters() if self.token_memory else [])]
+        parts = [part for part in (self.blocks, self.token_memory, self.long) if part is not None]
         return {
             "parameters": sum(parameter.numel() for parameter in self.parameters()),
-            "stack_parameters": sum(parameter.numel() for parameter in stack),
+            "stack_parameters": sum(parameter.numel() for part in parts for parameter in part.parameters()),
         }
 
     @contextmanager

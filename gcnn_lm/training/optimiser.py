@@ -39,7 +39,7 @@ def rate_factor(config: OptimConfig, step: int, used: float) -> float:
 def make_optimiser(model: LanguageModel, config: OptimConfig) -> torch.optim.Optimizer:
     groups: dict[tuple[float, float], list[torch.nn.Parameter]] = {}
     for name, parameter in model.named_parameters():
-        in_stack = name.startswith(("blocks.", "token_memory.", "to_head."))
+        in_stack = name.startswith(("blocks.", "token_memory.", "long.", "to_head."))
         is_matrix = parameter.ndim == 2 and not name.endswith("original0")  # that is weight norm's gain
         rate = config.lr * (1 if in_stack else config.embedding_lr_scale)
         decay = config.weight_decay * (1 if in_stack else 2) * is_matrix
