@@ -133,8 +133,9 @@ def main():
     common.print_header("Work", "gcnn-lm", "fairseq", "Advantage")
     with tempfile.TemporaryDirectory() as scratch:
         contest = Contest(options, Path(scratch))
-        for name in options.only or ["small", *["gcnn14", "prepare"] * bool(options.wikitext2)]:
-            for rounds in zip(*(list(getattr(contest, name)()) for _ in range(options.rounds)), strict=True):
+        for name in options.only or ["small", *["gcnn14", "prepare"] * bool(options.wikitext2), "race"]:
+            count = 1 if name == "race" else options.rounds  # a race takes half an hour
+            for rounds in zip(*(list(getattr(contest, name)()) for _ in range(count)), strict=True):
                 (work, *_), ours, theirs = zip(*rounds, strict=True)
                 is_cost = not work.endswith("tokens/s")
                 ratios = [b / a if is_cost else a / b for a, b in zip(ours, theirs, strict=True)]

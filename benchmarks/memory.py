@@ -1,4 +1,4 @@
-"""Prepares a large file and trains on it, watching the resident memory that is not mapped files. Linux only."""
+"""Prepares ever larger files and trains on them, watching resident memory apart from mapped files. Linux only."""
 
 import argparse
 import re
@@ -18,24 +18,29 @@ def watch(*arguments):
         peak = max(peak, int(found[1]) if found else 0)
         time.sleep(0.02)
     assert process.returncode == 0
-    common.print_row(arguments[0], f"{time.perf_counter() - start:.0f}", f"{peak * 1024 / 1e9:.2f}")
+    return f"{time.perf_counter() - start:.1f}", f"{peak * 1024 / 1e9:.2f}"
+
+
+def measure(text, gigabytes, tokenizer):
+    with tempfile.TemporaryDirectory() as scratch:
+        with (large := Path(scratch, "large.txt")).open("wb") as file:
+            while file.tell() < gigabytes * 1e9:
+                file.write(text)
+        data = ["--data.path", large, "--data.tokenizer", tokenizer, "--data.cache", Path(scratch, "cache")]
+        preparing = watch("prepare", *data)
+        _, training_peak = watch("train", *data, "--train.max_steps", 10, "--out", Path(scratch, "run"))
+        common.print_row(f"{large.stat().st_size / 1e6:,.0f}", *preparing, training_peak)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("text", type=Path, help="a text file, repeated up to the size")
-    parser.add_argument("--gigabytes", type=float, default=2)
-    parser.add_argument("--tokenizer", default="bpe")
+    parser.add_argument("text", type=Path, help="a text file, repeated up to each size")
+    parser.add_argument("--gigabytes", type=float, nargs="+", default=[0.03, 0.3, 3])
+    parser.add_argument("--tokenizer", default="word")
     options = parser.parse_args()
-    with tempfile.TemporaryDirectory() as scratch:
-        text, large = options.text.read_bytes(), Path(scratch, "large.txt")
-        with large.open("wb") as file:
-            while file.tell() < options.gigabytes * 1e9:
-                file.write(text)
-        data = ["--data.path", large, "--data.tokenizer", options.tokenizer, "--data.cache", Path(scratch, "cache")]
-        common.print_header("Command", "Seconds", "Peak GB")
-        watch("prepare", *data)
-        watch("train", *data, "--train.max_steps", 50, "--out", Path(scratch, "run"))
+    common.print_header("MB", "Preparing, seconds", "Preparing, peak GB", "Training, peak GB")
+    for gigabytes in options.gigabytes:
+        measure(options.text.read_bytes(), gigabytes, options.tokenizer)
 
 
 if __name__ == "__main__":

@@ -18,10 +18,14 @@ from gcnn_lm.training.fit import build_model
 STEPS, WARM_UP = 9, 3
 VARIANTS = {
     # An ungated unit has half the outputs, so a sweep widens it. These are timed at about that width.
-    **{f"`{name}`": {"model.gate": name, "model.inner_width": 256 if gate.gate else 464} for name, gate in GATES.items()},
+    **{
+        f"`{name}`": {"model.gate": name, "model.inner_width": 256 if gate.gate else 464}
+        for name, gate in GATES.items()
+    },
     "Full softmax": {"train.softmax_samples": None},
     "Adaptive softmax": {"model.cutoffs": [2000, 6000]},
     "Dilations": {"model.dilations": [1, 2, 4]},
+    "Long kernel": {"model.long_kernel": 64},
     "Weight norm": {"model.weight_norm": True},
     "Gated residual": {"model.residual": "gated"},
     "Token memory": {"model.token_memory": True},

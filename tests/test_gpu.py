@@ -14,7 +14,9 @@ pytestmark = pytest.mark.gpu
 ON_GPU = {"train.devices": "auto", "train.precision": "auto"}
 
 
-@pytest.mark.parametrize("kind", ["plain", "paper", "adaptive", "sentences", "token-memory", "lstm", "lstm-sentences"])
+@pytest.mark.parametrize(
+    "kind", ["plain", "paper", "adaptive", "long", "long-sentences", "token-memory", "lstm", "lstm-sentences"]
+)
 def test_the_default_gpu_path_learns_like_the_cpu(train, command, kind):
     torch.compiler.reset()
     model = {f"model.{name}": value for name, value in KINDS[kind].items()}

@@ -67,9 +67,9 @@ def test_convolution_equals_conv1d(kernel, dilation, time, weight_norm):
 
 
 @pytest.mark.parametrize("kernel", [3, 4, 5, 6])
-@pytest.mark.parametrize(("time", "dilation", "outputs"), [(128, 1, 400), (131, 1, 10), (144, 2, 10), (131, 3, 10)])
+@pytest.mark.parametrize(("time", "dilation", "outputs"), [(128, 1, 520), (131, 1, 10), (144, 2, 10), (131, 3, 10)])
 def test_winograd_training_path_equals_conv1d(kernel, time, dilation, outputs):
-    convolution = randomise(CausalConvolution(64, outputs, kernel, dilation, 1.0, False)).double()
+    convolution = randomise(CausalConvolution(64, outputs, kernel, dilation, 1.0, weight_norm=time > 128)).double()
     x = torch.randn(4, time, 64, dtype=torch.float64, requires_grad=True)
     assert winograd.pays(x, kernel)
     expected = conv1d(convolution, x, kernel, dilation)

@@ -23,6 +23,8 @@ from helpers import (
 )
 
 import gcnn_lm
+from gcnn_lm.errors import UserError
+from gcnn_lm.model.store import load_model, save_weights
 from gcnn_lm.training import validation
 from gcnn_lm.training.module import LanguageModelModule
 from gcnn_lm.training.run_folder import locked
@@ -215,6 +217,21 @@ def test_a_full_disk_is_loud_and_leaves_the_earlier_checkpoint(settings, train):
     assert code == 2 and f"cannot write {path}" in err and "Traceback" not in err, err
     assert list(path.parent.iterdir()) == [path] and path.read_bytes() == before
     assert summary(train({"train.max_steps": 40}))["steps"] == 40
+
+
+def test_a_full_disk_while_saving_the_model_is_loud_and_leaves_nothing_behind(train):
+    folder = train() / "model"
+    before = contents(folder)
+    assert (folder / "model.safetensors").stat().st_mode == (folder / "config.json").stat().st_mode
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    model = load_model(folder).model
+    resource.setrlimit(resource.RLIMIT_FSIZE, (1000, limits[1]))
+    try:
+        with pytest.raises(UserError, match=r"cannot write .*model\.safetensors: .*too large"):
+            save_weights(folder, model, {})
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert contents(folder) == before
 
 
 def test_an_unwritable_folder_is_refused(refused, settings, tmp_path):

@@ -48,7 +48,10 @@ def diagnose(model: LanguageModel, sample: Tensor) -> dict[str, Any]:
         loss = model.head.loss(hidden.flatten(0, 1), targets) / len(targets)
         watched = [_watch(block, layer, calls) for block in blocks for layer in block.layers]
         tensors = [tensor for groups in watched for group in groups.values() for tensor in group]
-        gradients = iter(torch.autograd.grad(loss, tensors))
+        with ExitStack() as hooks:
+            for matrix in (matrix for groups in watched for matrix in groups["weights"]):
+                hooks.enter_context(matrix.register_hook(_only_its_norm))
+            gradients = iter(torch.autograd.grad(loss, tensors))
 
     layers = []
     places = [(number, block, layer) for number, block in enumerate(blocks) for layer in block.layers]
@@ -100,7 +103,13 @@ def _watch(block: Block, layer: nn.Module, calls: Calls) -> dict[str, list[Tenso
 
 def _norm(tensors: Iterable[Tensor]) -> float:
     """In float64, since the squares of a vanishing gradient underflow in float32."""
-    return math.hypot(*(float(torch.linalg.vector_norm(tensor, dtype=torch.float64)) for tensor in tensors))
+    parts = (part for tensor in tensors for part in tensor.flatten().split(1 << 20))  # each is copied to be widened
+    return math.hypot(*(float(torch.linalg.vector_norm(part, dtype=torch.float64)) for part in parts))
+
+
+def _only_its_norm(grad: Tensor) -> Tensor:
+    """A stand-in of the same shape and norm that takes no memory, so that the layers' gradients do not pile up."""
+    return grad.new_tensor(_norm([grad]) / grad.numel() ** 0.5).expand_as(grad)
 
 
 def _gate_figures(gate: Gate, outputs: Tensor, grads: Tensor) -> dict[str, float | None]:

@@ -57,7 +57,7 @@ class CausalConvolution(Dense):
             return super().forward(x), x[:, :0]
         padded = torch.cat([x.new_zeros(batch, self.reach, channels) if past is None else past, x], dim=1)
         if self.training and line_position is None and winograd.pays(x, len(self.lags)):
-            return winograd.convolve(padded, self.weight, self.bias, -self.lags.step), padded[:, time:]
+            return winograd.convolve(padded, lambda: self.weight, self.bias, -self.lags.step), padded[:, time:]
         if time == 1 and line_position is None:  # the taps already lie in order
             return super().forward(padded[:, :: -self.lags.step].reshape(batch, 1, -1)), padded[:, 1:]
         taps = [padded[:, self.reach - lag :][:, :time] for lag in self.lags]

@@ -1,6 +1,6 @@
 """One gated depthwise convolution that carries the recent embeddings past the stack, straight to the head.
 
-With tied embeddings it raises the probability of recent tokens and their like, which a stack of short kernels cannot see.
+With tied embeddings it raises the probability of recent tokens and their like, which short kernels do not reach.
 """
 
 import torch

@@ -1,6 +1,7 @@
 """The model folder: safetensors weights, JSON settings and the tokenizer. Loading it runs no code."""
 
 import json
+import shutil
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -33,8 +34,19 @@ def save_description(folder: Path, model: LanguageModel, codec: Codec) -> None:
 def save_weights(folder: Path, model: LanguageModel, record: dict[str, Any]) -> None:
     """The record shares a file with the weights, so that no kill can part them."""
     tensors = {name: tensor.to("cpu", copy=tensor.is_cuda) for name, tensor in model.state_dict().items()}
+    # The library's `save` holds two more copies of the weights in memory. Its `save_file` holds none, but makes a file
+    # that only its owner can read, under a random name that a kill would leave behind.
+    staging = folder / ".staging"
     with replacing(folder / WEIGHTS) as file:
-        file.write(safetensors.torch.save(tensors, metadata={"record": to_json(record)}))
+        staging.mkdir(exist_ok=True)
+        try:
+            safetensors.torch.save_file(tensors, staging / WEIGHTS, metadata={"record": to_json(record)})
+            with (staging / WEIGHTS).open("rb") as staged:
+                shutil.copyfileobj(staged, file)
+        except safetensors.SafetensorError as error:
+            raise OSError(str(error)) from error
+        finally:
+            shutil.rmtree(staging, ignore_errors=True)
 
 
 def model_folder(path: str | Path) -> Path:

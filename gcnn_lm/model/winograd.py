@@ -6,6 +6,7 @@ only training in full precision uses this.
 """
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -13,7 +14,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 POINTS = (0.0, 1.0, -1.0, 2.0, -0.5, 0.5, -2.0)  # with infinity; more would cost too many digits
-OUTPUTS_AT_ONCE = 384  # so that their gradient stays in the cache until it is transformed
+OUTPUTS_AT_ONCE = 512  # so that their transformed weights stay in the cache
 
 
 def pays(x: Tensor, kernel: int) -> bool:
@@ -42,28 +43,37 @@ def _transform(matrix: Tensor, x: Tensor, out: Tensor | None = None) -> Tensor:
 
 
 class _Products(torch.autograd.Function):
-    """(size, tiles, inputs) and (outputs, kernel, inputs) to (size, tiles, outputs).
+    """(size, tiles, inputs) and (outputs, kernel × inputs) to (size, tiles, outputs).
 
-    The transformed weights are larger than the weights, so they are found again for the gradient instead of kept.
+    The backward pass asks for the weight and transforms it again: keeping either would take a second model's memory.
     """
 
     @staticmethod
-    def forward(ctx: Any, x: Tensor, weight: Tensor, to_weights: Tensor) -> Tensor:
-        ctx.save_for_backward(x, weight, to_weights)
-        return x @ _transform(to_weights, weight).permute(1, 2, 0)
+    def forward(ctx: Any, x: Tensor, weight: Tensor, get_weight: Callable[[], Tensor], to_weights: Tensor) -> Tensor:
+        ctx.save_for_backward(x, to_weights)
+        ctx.get_weight, y = get_weight, x.new_empty(*x.shape[:2], len(weight))
+        for taps, out in zip(_parts(weight, x), y.split(OUTPUTS_AT_ONCE, 2), strict=True):
+            torch.bmm(x, _transform(to_weights, taps).permute(1, 2, 0), out=out)
+        return y
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, None]:
-        x, weight, to_weights = ctx.saved_tensors
-        weight_grad = torch.empty_like(weight)
-        for part, out in zip(grad.split(OUTPUTS_AT_ONCE, 2), weight_grad.split(OUTPUTS_AT_ONCE), strict=True):
-            _transform(to_weights.T, (part.mT @ x).transpose(0, 1), out)
-        return grad @ _transform(to_weights, weight).transpose(0, 1), weight_grad, None
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, None, None]:
+        (x, to_weights), weight = ctx.saved_tensors, ctx.get_weight()
+        x_grad, weight_grad = x.new_zeros(x.shape), torch.empty_like(weight)
+        parts = zip(grad.split(OUTPUTS_AT_ONCE, 2), _parts(weight, x), _parts(weight_grad, x), strict=True)
+        for part, taps, taps_grad in parts:
+            x_grad.baddbmm_(part, _transform(to_weights, taps).transpose(0, 1))
+            _transform(to_weights.T, (part.mT @ x).transpose(0, 1), out=taps_grad)
+        return x_grad, weight_grad, None, None
 
 
-def convolve(padded: Tensor, weight: Tensor, bias: Tensor, dilation: int) -> Tensor:
+def _parts(weight: Tensor, x: Tensor) -> tuple[Tensor, ...]:
+    return weight.view(len(weight), -1, x.shape[-1]).split(OUTPUTS_AT_ONCE)  # each (outputs, kernel, inputs)
+
+
+def convolve(padded: Tensor, get_weight: Callable[[], Tensor], bias: Tensor, dilation: int) -> Tensor:
     """(batch, reach + time, inputs) and (outputs, kernel × inputs) to (batch, time, outputs)."""
-    batch, length, inputs = padded.shape
+    (batch, length, inputs), weight = padded.shape, get_weight()
     kernel = weight.shape[1] // inputs
     time, tile = length - (kernel - 1) * dilation, min(4, len(POINTS) + 2 - kernel)
     size, span = tile + kernel - 1, tile * dilation  # a span holds `dilation` interleaved tiles
@@ -73,7 +83,7 @@ def convolve(padded: Tensor, weight: Tensor, bias: Tensor, dilation: int) -> Ten
     starts = torch.arange(batch)[:, None] * padded.shape[1] + torch.arange(0, time, span)
     rows = (starts[..., None] + torch.arange(dilation))[..., None] + torch.arange(size) * dilation
     x = _transform(to_inputs, padded.flatten(0, 1).index_select(0, rows.flatten()).view(-1, size, inputs))
-    products = _Products.apply(x.transpose(0, 1), weight.view(-1, kernel, inputs), to_weights).transpose(0, 1)
+    products = _Products.apply(x.transpose(0, 1), weight, get_weight, to_weights).transpose(0, 1)
     y = torch.baddbmm(bias, to_outputs.expand(len(x), -1, -1), products)  # (tiles, tile, outputs)
     y = y.view(-1, dilation, tile, len(weight)).transpose(1, 2).reshape(batch, -1, len(weight))
     return y[:, :time] if time % span else y
