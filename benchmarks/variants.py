@@ -15,7 +15,7 @@ from gcnn_lm.gates import GATES
 from gcnn_lm.model.heads import AdaptiveSoftmax
 from gcnn_lm.training.fit import build_model
 
-STEPS, WARM_UP = 9, 3
+STEPS, WARM_UP = 12, 2
 VARIANTS = {
     # An ungated unit has half the outputs, so a sweep widens it. These are timed at about that width.
     **{

@@ -136,7 +136,7 @@ def test_an_epoch_covers_the_stream_and_a_batch_depends_only_on_its_step(tokens,
 
 
 def test_a_compiled_run_equals_an_eager_one(train):
-    changes = NO_DROPOUT | {"model.cutoffs": [6, 20], "model.depth": 1, "train.max_steps": 5}
+    changes = NO_DROPOUT | {"model.cutoffs": [6, 20], "model.depth": 1, "model.long_kernel": 8, "train.max_steps": 5}
     compiled, eager = train(changes | {"train.compile": True}, "compiled"), train(changes)
     assert_close(best_weights(compiled), best_weights(eager), rtol=0, atol=1e-4)
 

@@ -50,8 +50,10 @@ def label_log_probs(choice: Choice) -> Tensor:
 
 
 def softmax_gradient(logits: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
-    """The summed loss and its gradient at the logits, softmax − one-hot."""
-    probs = logits.softmax(-1, dtype=torch.promote_types(logits.dtype, torch.float32))
+    """The summed loss and its gradient at the logits, softmax − one-hot. The logits may be overwritten."""
+    dtype = torch.promote_types(logits.dtype, torch.float32)
+    in_place = logits.is_cpu and logits.dtype == dtype and not torch.compiler.is_compiling()  # spares the cache
+    probs = torch.softmax(logits, -1, out=logits) if in_place else logits.softmax(-1, dtype=dtype)
     label_probs = probs.gather(1, labels[:, None])
     # The floor caps a token's reported loss at 87 nats and saves a second exponential. The gradient stays exact.
     loss = -label_probs.clamp_min(torch.finfo(probs.dtype).tiny).log().sum()
