@@ -35,16 +35,20 @@ def _cast(choice: Choice) -> Choice:
     return Choice(choice.features.to(dtype), choice.weight.to(dtype), choice.bias.to(dtype), choice.labels)
 
 
+@torch.no_grad()
 def label_log_probs(choice: Choice) -> Tensor:
     """(rows,), for inference. With no gradient to find, all rows can take the classes a slice at a time."""
     low, full = _cast(choice), choice.weight.dtype
     size = max(256, _logits_at_once(choice) // 2 // max(1, len(choice.labels)))
     picked, normalisers = [], []
+    room = low.features.new_empty(len(choice.labels) * min(size, len(low.weight)))  # fresh memory is slow to touch
     for index, (weight, bias) in enumerate(zip(low.weight.split(size), low.bias.split(size), strict=True)):
-        logits = F.linear(low.features, weight, bias).to(full)
+        out = room[: len(choice.labels) * len(weight)].view(len(choice.labels), len(weight))
+        logits = torch.addmm(bias, low.features, weight.T, out=out).to(full)
         place = (choice.labels[:, None] - index * size).clamp(0, len(weight) - 1)  # the label, if it is in this slice
         picked.append(logits.gather(1, place))
-        normalisers.append(picked[-1] - logits.log_softmax(-1).gather(1, place))  # faster than logsumexp
+        log_probs = torch.log_softmax(logits, -1, out=logits if logits.is_cpu else None)  # faster than logsumexp
+        normalisers.append(picked[-1] - log_probs.gather(1, place))
     label_logits = torch.cat(picked, dim=1).gather(1, choice.labels[:, None] // size)[:, 0]
     return label_logits - torch.cat(normalisers, dim=1).logsumexp(dim=1)
 
