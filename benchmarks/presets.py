@@ -27,7 +27,8 @@ def measure(preset, corpus, device, seed):
         settings = ["--data.path", corpus, "--data.cache", Path(scratch, "cache"), "--train.devices", device]
         seconds = common.train(out, "--config", preset, *settings, "--seed", seed).seconds
         done.set()
-        test = json.loads(run(*GCNN_LM, "evaluate", out, "--split", "test", "--json").output.splitlines()[-1])
+        printed = run(*GCNN_LM, "evaluate", out, "--split", "test", "--json").output.splitlines()
+        test = next(json.loads(line) for line in printed if line.startswith("{"))  # the rest are notices
         busy = [statistics.mean(shares)] if shares else []
         return seconds, common.summary(out)["valid_perplexity"], test["perplexity"], *busy
 

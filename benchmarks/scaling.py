@@ -40,6 +40,7 @@ def using_a_model(folder, text):
     yield "`evaluate --text`", command("evaluate", folder / "run", "--text", text)
     yield "`score`", command("score", folder / "run", text)
     model, content = gcnn_lm.load(folder / "run"), text.read_text()
+    model.score(content[:10_000])  # to warm up
     yield "`model.score`", seconds_of(lambda: model.score(content))
     yield "`model.perplexity`", seconds_of(lambda: model.perplexity(content))
 
@@ -54,7 +55,7 @@ def corpus(folder, scale):
 
 
 def vocabulary(folder, scale):
-    """Vocabulary: 30,000 words"""
+    """Vocabulary: 30,000 words; the larger has an adaptive softmax"""
     size = 30_000 * scale
     (lexicon := folder / "words.txt").write_text("\n".join(spellings(size)))
     data = [*write_corpus(folder, 1_000_000, vocabulary=size), *WORDS, "--data.vocab", lexicon]
@@ -74,7 +75,7 @@ def line(folder, scale):
     yield from using_a_model(folder, text := write_words(folder / "text.txt", length, line=length))
     model = gcnn_lm.load(folder / "run")
     yield "`model.generate` after it", seconds_of(lambda: model.generate(text.read_text().strip(), max_tokens=20))
-    yield "`model.generate`, a tenth as long", seconds_of(lambda: model.generate(max_tokens=length // 10))
+    yield "`model.generate`, a 40th as long", seconds_of(lambda: model.generate(max_tokens=length // 40))
 
 
 def sweep(folder, scale):
@@ -95,8 +96,11 @@ def main():
     common.print_header("What grows, from", "Work", "Seconds", "At ten times", "Growth")
     for axis in map(axes.get, options.only):
         with tempfile.TemporaryDirectory() as small, tempfile.TemporaryDirectory() as large:
-            for (work, before), (_, after) in zip(axis(Path(small), 1), axis(Path(large), 10), strict=True):
-                common.print_row(axis.__doc__, work, f"{before:.2f}", f"{after:.2f}", f"{after / before:.1f}")
+            pairs = zip(axis(Path(small), 1), axis(Path(large), 10), strict=True)
+            for index, ((work, before), (_, after)) in enumerate(pairs):
+                common.print_row(
+                    "" if index else axis.__doc__, work, f"{before:.2f}", f"{after:.2f}", f"{after / before:.1f}"
+                )
 
 
 if __name__ == "__main__":

@@ -71,7 +71,7 @@ def test_convolution_equals_conv1d(kernel, dilation, time, weight_norm):
 def test_winograd_training_path_equals_conv1d(kernel, time, dilation, outputs):
     convolution = randomise(CausalConvolution(64, outputs, kernel, dilation, 1.0, weight_norm=time > 128)).double()
     x = torch.randn(4, time, 64, dtype=torch.float64, requires_grad=True)
-    assert winograd.pays(x, kernel)
+    assert winograd.pays(x, kernel, dilation)
     expected = conv1d(convolution, x, kernel, dilation)
     assert_same_function(convolution(x)[0], expected, [x, *convolution.parameters()], rtol=0, atol=1e-10)
     assert_close(convolution.float()(x.float())[0], expected.float(), rtol=0, atol=5e-5)

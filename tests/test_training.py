@@ -28,6 +28,8 @@ import gcnn_lm
 from gcnn_lm.config.layers import load_config
 from gcnn_lm.corpus.prepare import prepare
 from gcnn_lm.processes import usable_cores
+from gcnn_lm.model import winograd
+from gcnn_lm.model.norm import RmsNorm
 from gcnn_lm.training.batches import Windows
 from gcnn_lm.training.fit import build_model
 
@@ -135,6 +137,15 @@ def test_an_epoch_covers_the_stream_and_a_batch_depends_only_on_its_step(tokens,
     assert (windows.batch(3, 7) == Windows(stream, window, seed).batch(0, 28)[21:]).all()
 
 
+def test_the_fast_convolution_and_norm_give_the_plain_learning_curve(train, monkeypatch):
+    wide = {"model.width": 64, "train.window": 64, "model.dilations": [1, 2], "train.max_steps": 60, "optim.lr": 0.003}
+    fast = train(wide, "fast")
+    monkeypatch.setattr(winograd, "pays", lambda *_: False)
+    monkeypatch.setattr(RmsNorm, "forward", torch.nn.RMSNorm.forward)
+    curves = [[row["loss"] for row in metrics(run)] for run in (fast, train(wide))]
+    assert curves[0] != curves[1] and curves[0] == pytest.approx(curves[1], rel=1e-4)
+
+
 def test_a_compiled_run_equals_an_eager_one(train):
     changes = NO_DROPOUT | {"model.cutoffs": [6, 20], "model.depth": 1, "model.long_kernel": 8, "train.max_steps": 5}
     compiled, eager = train(changes | {"train.compile": True}, "compiled"), train(changes)
@@ -166,8 +177,9 @@ def test_cuda_is_refused_without_a_gpu(refused, settings, monkeypatch):
     assert "no GPU" in refused("train", *flags(settings | {"train.devices": "cuda"}))
 
 
-def test_a_wide_receptive_field_draws_a_warning(command, settings):
-    assert "receptive field (9)" in command("train", *flags(settings | {"model.kernel": 5}))[2]
+@pytest.mark.parametrize("wide", [{"model.kernel": 5}, {"model.kind": "lstm", "model.long_kernel": 9}])
+def test_a_wide_receptive_field_draws_a_warning(command, settings, wide):
+    assert "receptive field (9)" in command("train", *flags(settings | wide))[2]
 
 
 def test_a_prepared_folder_trains_without_its_text(command, refused, corpus, train, tmp_path, monkeypatch):

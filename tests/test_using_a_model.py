@@ -15,6 +15,7 @@ import gcnn_lm
 from gcnn_lm.config import DataConfig
 from gcnn_lm.corpus.prepare import prepare
 from gcnn_lm.inference.sampling import Sampling
+from gcnn_lm.inference.scoring import line_log_probs
 from gcnn_lm.model.store import save_description, save_weights
 
 LINES = ["w1 w2 w3 w1 w2 w4 w1 w9 w1 w3 w2", "", "w5", "w1 w2 zzz", "w5"]
@@ -50,6 +51,14 @@ def test_scores_equal_single_steps_in_any_batch_and_context(model):
             )
             assert score.logprob == pytest.approx(sum(score.token_logprobs))
             assert score.logprob == pytest.approx(model.score([line], context=context)[0].logprob, abs=1e-4)
+
+
+def test_a_long_context_makes_the_batches_of_short_lines_smaller():
+    model, rows = random_model(long_kernel=1024), []
+    _, context = model(torch.ones(1, 2000, dtype=torch.int64))
+    model.register_forward_pre_hook(lambda _, inputs: rows.append(len(inputs[0])))
+    assert len(line_log_probs(model, [[3]] * 200, context)) == sum(rows) == 200
+    assert max(rows) * 1023 < 100_000  # vectors that are copied at once
 
 
 def test_a_state_can_be_forked_and_reordered(model):

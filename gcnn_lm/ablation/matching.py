@@ -63,7 +63,7 @@ def _matched(arm: Arm, target: int) -> Arm:
 
 
 def _with_one_window(arms: list[Arm]) -> list[Arm]:
-    needed = 2 * max(arm.config.model.receptive_field or 0 for arm in arms)
+    needed = 2 * max(arm.config.model.context_to_train for arm in arms)
     if "train.window" in arms[0].swept or needed <= arms[0].config.train.window:
         return arms
     window = 32 * math.ceil(needed / 32)

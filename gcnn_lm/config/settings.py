@@ -159,6 +159,11 @@ class ModelConfig(Section):
         return max(1 + reach, self.long_kernel or 1)
 
     @property
+    def context_to_train(self) -> int:
+        """What a training window must leave room for. A model with no receptive field may still have a long kernel."""
+        return self.receptive_field or self.long_kernel or 0
+
+    @property
     def unit_name(self) -> str:
         return "lstm" if self.kind == "lstm" else self.gate
 

@@ -31,7 +31,9 @@ class Score:
 def line_log_probs(model: LanguageModel, lines: list[list[int]], context: State | None) -> list[list[float]]:
     """The log-probability of each token of each line, given an end token and, before that, the context."""
     results: list[list[float]] = [[] for _ in lines]
-    for batch in _batches(lines, chunk_tokens(model)):
+    # Each row gets a copy of the long kernel's past, which can dwarf a short line. A copy costs far less than a token.
+    carried = 0 if context is None or context.long_past is None else context.long_past.shape[1] // 32
+    for batch in _batches(lines, chunk_tokens(model), carried):
         lengths = np.array([len(lines[index]) for index in batch])
         tokens = np.full((len(batch), lengths.max() + 1), model.end_id, dtype=np.int64)
         for row, index in enumerate(batch):
@@ -49,10 +51,10 @@ def line_log_probs(model: LanguageModel, lines: list[list[int]], context: State 
     return results
 
 
-def _batches(lines: list[list[int]], most_tokens: int) -> Iterator[list[int]]:
+def _batches(lines: list[list[int]], most_tokens: int, carried: int) -> Iterator[list[int]]:
     batch: list[int] = []
     for index in sorted((index for index, line in enumerate(lines) if line), key=lambda index: len(lines[index])):
-        if batch and (len(batch) + 1) * len(lines[index]) > most_tokens:
+        if batch and (len(batch) + 1) * (len(lines[index]) + carried) > most_tokens:
             yield batch
             batch = []
         batch.append(index)

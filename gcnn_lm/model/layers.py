@@ -45,7 +45,7 @@ class CausalConvolution(Dense):
 
     def __init__(self, inputs: int, outputs: int, kernel: int, dilation: int, gain: float, weight_norm: bool) -> None:
         super().__init__(kernel * inputs, outputs, gain, weight_norm)
-        self.reach = (kernel - 1) * dilation
+        self.dilation, self.reach = dilation, (kernel - 1) * dilation
         self.lags = range(self.reach, -1, -dilation)
 
     def forward(  # type: ignore[override]
@@ -56,10 +56,10 @@ class CausalConvolution(Dense):
         if self.reach == 0:
             return super().forward(x), x[:, :0]
         padded = torch.cat([x.new_zeros(batch, self.reach, channels) if past is None else past, x], dim=1)
-        if self.training and line_position is None and winograd.pays(x, len(self.lags)):
-            return winograd.convolve(padded, lambda: self.weight, self.bias, -self.lags.step), padded[:, time:]
+        if self.training and line_position is None and winograd.pays(x, len(self.lags), self.dilation):
+            return winograd.convolve(padded, lambda: self.weight, self.bias, self.dilation), padded[:, time:]
         if time == 1 and line_position is None:  # the taps already lie in order
-            return super().forward(padded[:, :: -self.lags.step].reshape(batch, 1, -1)), padded[:, 1:]
+            return super().forward(padded[:, :: self.dilation].reshape(batch, 1, -1)), padded[:, 1:]
         taps = [padded[:, self.reach - lag :][:, :time] for lag in self.lags]
         if line_position is not None:
             taps = [tap * (line_position >= lag)[..., None] for tap, lag in zip(taps, self.lags, strict=True)]

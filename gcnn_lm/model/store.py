@@ -15,7 +15,7 @@ from gcnn_lm.errors import UserError
 from gcnn_lm.files import check_format, read_json, reading, replacing, to_json, write_json, write_text
 from gcnn_lm.model.language_model import LanguageModel
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # format 1 lacks model.long_kernel, and opens with its default
 WEIGHTS = "model.safetensors"
 
 

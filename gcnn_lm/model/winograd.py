@@ -17,11 +17,11 @@ POINTS = (0.0, 1.0, -1.0, 2.0, -0.5, 0.5, -2.0)  # with infinity; more would cos
 OUTPUTS_AT_ONCE = 512  # so that their transformed weights stay in the cache
 
 
-def pays(x: Tensor, kernel: int) -> bool:
-    """Whether the products that are saved outweigh the transforms."""
+def pays(x: Tensor, kernel: int, dilation: int) -> bool:
+    """Whether the products that are saved outweigh the transforms and the padding."""
     batch, time, channels = x.shape
     suits = x.device.type == "cpu" and x.dtype != torch.bfloat16 and not torch.compiler.is_compiling()
-    return suits and 3 <= kernel <= 6 and channels >= 64 and batch * time >= 512
+    return suits and 3 <= kernel <= 6 and channels >= 64 and batch * time >= 512 and time >= 8 * dilation
 
 
 @functools.cache

@@ -91,7 +91,7 @@ def _announce(module: LanguageModelModule, corpus: Corpus, folder: RunFolder, ra
     log.info("cache       %s", corpus.folder)
     if module.progress.step:
         log.info("resuming from step %s", f"{module.progress.step:,}")
-    if (field := config.model.receptive_field) and field > config.train.window / 2:
+    if (field := config.model.context_to_train) > config.train.window / 2:
         log.warning(
             "the receptive field (%d) is over half of train.window (%d), so most tokens are trained with less context "
             "than they are evaluated with. Raise --train.window.",
