@@ -124,7 +124,7 @@ def main():
     parser.add_argument("--ptb", type=Path, required=True, help="a folder with train.txt, valid.txt and test.txt")
     parser.add_argument("--wikitext2", type=Path, help="likewise; needed for gcnn14 and prepare")
     parser.add_argument("--only", nargs="+", choices=["small", "gcnn14", "race", "prepare"])
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=3, help="of everything but the race")
     options = parser.parse_args()
     tune_process()
     precision = choose_precision("auto", CPU)
