@@ -27,9 +27,9 @@ from torch.testing import assert_close
 import gcnn_lm
 from gcnn_lm.config.layers import load_config
 from gcnn_lm.corpus.prepare import prepare
-from gcnn_lm.processes import usable_cores
 from gcnn_lm.model import winograd
 from gcnn_lm.model.norm import RmsNorm
+from gcnn_lm.processes import usable_cores
 from gcnn_lm.training.batches import Windows
 from gcnn_lm.training.fit import build_model
 
