@@ -17,6 +17,10 @@ class UserError(GcnnError, Exception):
     exit_code = 2
 
 
+class TemporaryFailure(GcnnError, Exception):
+    """A fault that may pass, such as a busy server. It exits 1, so that a scheduler tries again."""
+
+
 class Diverged(GcnnError, Exception):
     exit_code = 3
 

@@ -4,7 +4,7 @@ import hashlib
 import json
 import math
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -60,9 +60,14 @@ def write_json(path: Path, value: Any) -> None:
     write_text(path, to_json(value, indent=2) + "\n")
 
 
-def read_json(path: Path) -> dict[str, Any]:
+def read_json(path: Path, required: Iterable[str] = (), newest_format: int | None = None) -> dict[str, Any]:
     with reading(path):
-        return dict(json.loads(path.read_bytes()))
+        stored = dict(json.loads(path.read_bytes()))
+        if newest_format and "format_version" in stored:
+            check_format(path, stored, newest_format)
+        if missing := [key for key in required if key not in stored]:
+            raise ValueError(f"it has no '{missing[0]}'")
+        return stored
 
 
 @contextmanager

@@ -6,9 +6,10 @@ import multiprocessing
 import os
 import signal
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
+from typing import Any
 
 from gcnn_lm.errors import Stopped
 
@@ -26,15 +27,17 @@ def usable_cores(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
     return cores
 
 
-@contextmanager
-def on_stop_signal(handler: Callable[[int], object] | None) -> Iterator[None]:
-    """Calls `handler` in place of ending the process. Python lets only the main thread ask for that.
+def usable_threads() -> int:
+    """The usable cores, and no more than OMP_NUM_THREADS."""
+    limit = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    return min(usable_cores(), int(limit)) if limit.isdigit() and int(limit) else usable_cores()
 
-    None ends the process at once: no Python handler runs during a long native call.
-    """
+
+@contextmanager
+def on_stop_signal(handler: Any) -> Iterator[None]:
+    """Installs a handler for each signal that stops a job. Python lets only the main thread do that."""
     numbers = STOP_SIGNALS if threading.current_thread() is threading.main_thread() else ()
-    action = (lambda number, _: handler(number)) if handler else signal.SIG_DFL
-    previous = {number: signal.signal(number, action) for number in numbers}
+    previous = {number: signal.signal(number, handler) for number in numbers}
     try:
         yield
     finally:
@@ -42,7 +45,12 @@ def on_stop_signal(handler: Callable[[int], object] | None) -> Iterator[None]:
             signal.signal(number, earlier)
 
 
-def raise_stopped(number: int) -> None:
+def stopping_at_once() -> AbstractContextManager[None]:
+    """For a long native call, during which no Python handler runs. A caller's own handlers are left alone."""
+    return on_stop_signal(signal.SIG_DFL) if signal.getsignal(signal.SIGTERM) is raise_stopped else nullcontext()
+
+
+def raise_stopped(number: int, _: object = None) -> None:
     raise Stopped(number)
 
 

@@ -10,6 +10,7 @@ from tokenizers import Tokenizer, models, pre_tokenizers, processors
 
 from gcnn_lm import UserError
 from gcnn_lm.config import DataConfig
+from gcnn_lm.corpus.codec import Codec
 from gcnn_lm.corpus.prepare import prepare
 
 
@@ -89,14 +90,14 @@ def test_preparation_is_deterministic_and_keyed_by_content(tmp_path):
 
 
 def test_whole_documents_are_held_out_from_all_over(tmp_path):
-    write_corpus(tmp_path, **{f"d{n:03}": [f"{n:03} line {i}" for i in range(5)] for n in range(200)})
+    write_corpus(tmp_path, **{f"d{n:03}": [f"{n:03} line {i}" for i in range(5)] for n in range(400)})
     corpus = prepared(tmp_path, "byte")
     owners = {
         name: [int(line[:3]) for line in decoded(corpus, name).splitlines()] for name in ("train", "valid", "test")
     }
-    assert sorted(n for lines in owners.values() for n in set(lines)) == list(range(200))
-    assert sum(map(len, owners.values())) == 1000
-    assert all(len(owners[name]) == 50 and max(owners[name]) - min(owners[name]) > 150 for name in ("valid", "test"))
+    assert sorted(n for lines in owners.values() for n in set(lines)) == list(range(400))
+    assert sum(map(len, owners.values())) == 2000
+    assert all(len(owners[name]) == 100 and max(owners[name]) - min(owners[name]) > 300 for name in ("valid", "test"))
 
 
 @pytest.mark.parametrize("separator", ["\n", " "])
@@ -162,3 +163,76 @@ def test_the_cache_survives_a_kill_and_two_jobs_at_once(tmp_path):
     assert (code, other_code, out) == (0, 0, other_out)
     assert (err + other_err).count("preparing the corpus") == 1
     assert prepared(out.strip()).hashes == prepared(folder, "bpe").hashes
+
+
+@pytest.mark.parametrize(
+    ("documents", "lines", "unit"),
+    [(1, 100, "blocks"), (1, 3000, "blocks"), (11, 300, "blocks"), (51, 200, "blocks"), (600, 5, "documents")],
+)
+def test_an_automatic_split_is_a_twentieth_from_all_over(tmp_path, documents, lines, unit):
+    write_corpus(tmp_path, **{f"d{n:03}": [f"{n * lines + i:05} line" for i in range(lines)] for n in range(documents)})
+    corpus, total = prepared(tmp_path, "byte"), documents * lines
+    for name in ("valid", "test"):
+        numbers = [int(line[:5]) for line in decoded(corpus, name).splitlines()]
+        assert 0.045 * total <= len(numbers) <= 0.05 * total
+        assert 1 + np.count_nonzero(np.diff(numbers) > 1) >= min(20, len(numbers))
+        assert corpus.manifest["reading"]["held_out"][name]["unit"] == unit
+
+
+def test_many_short_notes_do_not_stand_for_a_few_books(tmp_path):
+    write_corpus(tmp_path, **{f"note{n}": ["a note"] * 5 for n in range(400)}, book=["of the book"] * 6000)
+    lines = decoded(prepared(tmp_path, "byte"), "valid").splitlines()
+    assert lines.count("of the book") > len(lines) / 2
+
+
+def test_the_column_and_the_split_are_printed_from_a_warm_cache_too(command, tmp_path):
+    (tmp_path / "a.jsonl").write_text("".join(json.dumps({"n": 1, "body": line}) + "\n" for line in sentences(99)))
+    for _ in range(2):
+        err = command("prepare", "--data.path", tmp_path)[2]
+        assert "rows read from the column 'body': 99" in err and "held out, as blocks" in err
+
+
+@pytest.mark.parametrize("added", [[], [{"id": 300, "content": "</s>"}], [{"id": 256, "content": "<pad>"}]])
+def test_a_gap_in_the_ids_costs_no_token_its_own(tmp_path, added):
+    vocabulary = {token: index for index, token in enumerate(sorted(pre_tokenizers.ByteLevel.alphabet()))}
+    tokenizer = Tokenizer(models.BPE(vocabulary | {"e": 256}, []))
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    flags = dict.fromkeys(["single_word", "lstrip", "rstrip", "normalized"], False) | {"special": True}
+    spec = json.loads(tokenizer.to_str()) | {"added_tokens": [token | flags for token in added]}
+    (tmp_path / "gap.json").write_text(json.dumps(spec))
+    corpus = prepared(write_corpus(tmp_path / "text", train=["the text"], valid=["e"]), tmp_path / "gap.json")
+    assert decoded(corpus, "train") == "the text\n" and corpus.codec.encode("e") == 256 != corpus.codec.end_id
+
+
+def with_byte_fallback():
+    pieces = ["<unk>", "▁", "▁a", "b", *(f"<0x{byte:02X}>" for byte in range(256))]
+    model = models.BPE({piece: i for i, piece in enumerate(pieces)}, [], unk_token="<unk>", byte_fallback=True)
+    tokenizer = Tokenizer(model)
+    tokenizer.pre_tokenizer = pre_tokenizers.Metaspace()
+    return tokenizer
+
+
+@pytest.mark.parametrize(
+    ("tokenizer", "pieces", "text"),
+    [
+        (with_byte_fallback(), "▁a b ▁a ▁ <0xC3> <0xA9> b", "ab a éb"),
+        (Tokenizer(models.WordPiece({"[UNK]": 0, "a": 1, "##b": 2})), "a ##b a", "ab a"),
+    ],
+)
+def test_a_tokenizer_without_a_decoder_gives_plain_text(tokenizer, pieces, text):
+    codec, ids = Codec(tokenizer), [tokenizer.token_to_id(piece) for piece in pieces.split()]
+    assert codec.decode(np.array(ids)) == "".join(codec.decode_stream(ids)) == text
+
+
+@given(ids=st.lists(st.integers(1, 259), max_size=40))
+def test_any_bytes_can_be_streamed(ids):
+    codec = Codec(with_byte_fallback())
+    text = "".join(codec.decode_stream([*ids, 2, 3]))
+    assert text.endswith("ab") and text.count("b") >= ids.count(3) + 1
+
+
+def test_a_damaged_token_file_is_refused(tmp_path):
+    corpus = prepared(write_corpus(tmp_path / "text", train=sentences(50), valid=["a"]), cache=str(tmp_path / "cache"))
+    (corpus.folder / "train.bin").write_bytes(bytes((corpus.folder / "train.bin").stat().st_size))
+    with pytest.raises(UserError, match=r"train\.bin is damaged"):
+        corpus.split("train")

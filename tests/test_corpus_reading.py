@@ -6,9 +6,9 @@ import json
 import lzma
 import socket
 import sys
-import types
 
 import pyarrow
+import pyarrow.feather
 import pyarrow.parquet
 import pytest
 import zstandard
@@ -19,9 +19,8 @@ from hypothesis import strategies as st
 from gcnn_lm import UserError
 from gcnn_lm.config import DataConfig
 from gcnn_lm.corpus import text
-from gcnn_lm.corpus.discovery import find_splits
+from gcnn_lm.corpus.documents import DocumentReader
 from gcnn_lm.corpus.prepare import prepare
-from gcnn_lm.corpus.sources import read_documents
 
 LINES = ["NA", "007", "null", 'she said, "ja"; then left', "2024-01-02", "1.50", "नमस्ते 你好 🙂"]
 CLEAN = "".join(f"{line}\n" for line in LINES)
@@ -33,10 +32,18 @@ def table(header=("id", "text"), above="", **dialect):
     return above + out.getvalue()
 
 
-def parquet():
+def columnar(write, **columns):
     out = io.BytesIO()
-    pyarrow.parquet.write_table(pyarrow.table({"n": range(len(LINES) + 1), "Text": [*LINES, None]}), out)
+    write(pyarrow.table(columns or {"n": range(len(LINES) + 1), "Text": [*LINES, None]}), out)
     return out.getvalue()
+
+
+def parquet(**columns):
+    return columnar(pyarrow.parquet.write_table, **columns)
+
+
+def jsonl(*rows):
+    return "".join(json.dumps(row) + "\n" for row in rows)
 
 
 JSONL = "".join(json.dumps({"id": "x", "text": line}) + "\n" for line in LINES)
@@ -62,13 +69,22 @@ FORMS = {
     "numbers.jsonl": JSONL.replace('"1.50"', "1.50"),
     "array.json": json.dumps([{"text": line} for line in LINES], indent=1),
     "a.Parquet": parquet(),
+    "a.pq": parquet(),
+    "bytes.parquet": parquet(text=[line.encode() for line in LINES]),
+    "a.arrow": columnar(pyarrow.feather.write_feather),
+    "a.jl": JSONL,
+    "spaced-array.json": "\n" + json.dumps(LINES, indent=1),
+    "unusual-name.csv": table(("n", "utterance")),
+    "markers.txt": "".join(f"<s> {line} </s>\r\n" for line in LINES),
+    "end-markers.txt": "".join(f"{line} </S> \n" for line in LINES),
+    "markers.jsonl": jsonl(*({"text": f"<s> {line} </s>"} for line in LINES)),
 }
 
 
 def read(folder, name, content, **settings):
     path = folder / name
     path.write_bytes(content if isinstance(content, bytes) else content.encode())
-    return "".join(chunk for document in read_documents([path], DataConfig(**settings)) for chunk in document)
+    return "".join(chunk for document in DocumentReader(DataConfig(**settings)).files([path]) for chunk in document)
 
 
 @pytest.mark.parametrize("name", FORMS)
@@ -81,6 +97,8 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(tmp_path, name):
     [
         ("a.txt", "a\rb\x0cc\u2028d\n\n", {}, "a\rb\x0cc\u2028d\n\n"),
         ("a.txt", "é\n".encode("utf-16"), {"encoding": "utf-16"}, "é\n"),
+        ("a.txt", "é\n".encode("utf-16-le"), {"encoding": "utf-16-le"}, "é\n"),
+        ("a.txt", "<s> </s>\n<s>struck</s>\n<s> opens a line\n", {}, "\n<s>struck</s>\n<s> opens a line\n"),
         ("a.tsv", 'id\ttext\n1\t"Hi" she said\n2\tbye\n', {}, '"Hi" she said\nbye\n'),
         ("a.csv", 'text\n"two\r\nlines"\n', {}, "two\nlines\n"),
         ("a.csv", 'id, text\n1, "a, b"\n2, c\n', {}, "a, b\nc\n"),
@@ -98,12 +116,28 @@ def test_reading_rules(tmp_path, name, content, settings, expected):
     [
         ("a.txt", "café".encode("cp1252"), {}, r"a\.txt is not utf-8.*--data\.encoding"),
         ("a.csv", "text\ncafé\n".encode("cp1252"), {}, r"a\.csv is not utf-8"),
-        ("a.csv", "q,a\nwhy,because\n", {}, r"--data\.column; it has: q, a"),
+        ("a.csv", "q,a\nwhy,because\n", {}, r"--data\.column"),
+        ("a.csv", "n,q,a\n1,why,because\n", {}, r"--data\.column; it has: n, q, a"),
         ("a.csv", table(), {"column": "body"}, "no column 'body'"),
         ("a.csv", "id,text\n1,one, two\n", {}, "line 2 has 3 cells"),
         ("a.csv", 'id,text\n1,"open\n2,b\n', {}, "quotation mark"),
         ("a.jsonl", '{"text": "a"}\n{oops\n', {}, "line 2 is not valid JSON"),
         ("a.jsonl", '{"text": "a"}\n{"body": "b"}\n', {}, "row 2 has no column"),
+        ("a.jsonl", jsonl({"id": "chat-1", "messages": [{"content": "hi"}]}), {}, "it has: id, messages"),
+        ("a.jsonl", jsonl({"title": "A b", "paragraphs": ["c d"]}), {}, "it has: title, paragraphs"),
+        ("a.jsonl", jsonl({"source": "web", "doc": {"text": "c d"}}), {}, "it has: source, doc"),
+        ("a.jsonl", jsonl(*[{"id": "x", "body": None}] * 100, {"id": "y", "body": "c"}), {}, "it has: id, body"),
+        ("a.jsonl", jsonl(*[{"id": "x"}] * 100, {"id": "y", "body": "c d"}), {}, "it has: id, body"),
+        ("a.jsonl", jsonl(*[{"id": "x", "body": 1}] * 100, {"id": "y", "body": "c"}), {}, "it has: id, body"),
+        ("a.jsonl", jsonl({"text": "a", "Text": "b"}), {}, "it has: text, Text"),
+        ("a.parquet", parquet(id=["x"], body=[b"c d"]), {}, "it has: id, body"),
+        ("a.csv", "the first row\nthe second row\n", {}, "line 1 may be a header or a row of data"),
+        ("a.csv", "Hello\nthe second row\n", {}, "line 1 may be a header"),
+        ("a.tsv", "1\tcontent\n2\tthe second row\n", {}, "line 1 may be a header"),
+        ("a.txt", "a b\n".encode("utf-16-le"), {}, r"NUL.*--data\.encoding utf-16-le"),
+        ("a.csv", "text\na b\n".encode("utf-16-be"), {}, r"NUL.*--data\.encoding utf-16-be"),
+        ("a.txt", gzip.compress(b"a", mtime=0), {}, r"is gzip data, not text\. End its name with \.gz"),
+        ("a.data", parquet(), {}, "is Parquet data"),
         ("a.parquet", b"nonsense", {}, "not a readable Parquet"),
         ("a.txt.gz", gzip.compress(CLEAN.encode(), mtime=0)[:-9], {}, "cannot read"),
         ("a.txt.zst", zstandard.compress(CLEAN.encode())[:-9], {}, "cannot read"),
@@ -126,79 +160,7 @@ def test_regrouping_loses_nothing_and_bounds_the_pieces(chunks, size):
     assert all(0 < len(piece) <= size for piece in pieces)
 
 
-def discovered(folder, names, **settings):
-    for name in names:
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_text("x")
-    splits = find_splits(DataConfig(path=str(folder), **{key: str(folder / name) for key, name in settings.items()}))
-    return {split: " ".join(str(path.relative_to(folder)) for path in paths) for split, paths in splits.items()}
-
-
-@pytest.mark.parametrize(
-    ("expected", "ignored"),
-    [
-        ({"train": "ptb.train.txt", "valid": "ptb.valid.txt", "test": "ptb.test.txt"}, "README latest.txt"),
-        ({"train": "wiki.TRAIN.tokens", "valid": "dev.tokens"}, ".train.txt.swp"),
-        ({"train": "d/train-0-of-2-ab.parquet d/train-1-of-2-cd.parquet", "valid": "d/validation.parquet"}, ""),
-        ({"train": "train/a.txt train/the-test.txt", "test": "test/b.txt"}, ""),
-        ({"train": "a.md contest.txt latest.txt"}, ".git/HEAD run/summary.json run/config.yaml run/x/y.txt a.png"),
-        ({"train": "book.txt", "test": "test.txt"}, ""),
-        ({"train": "a.txt b.txt c.txt d.txt dev-notes.txt nuclear-test-ban.txt", "test": "test_1.txt"}, ""),
-    ],
-)
-def test_splits_are_found_by_name(tmp_path, expected, ignored):
-    assert discovered(tmp_path, " ".join([*expected.values(), ignored]).split()) == expected
-
-
-@pytest.mark.parametrize(
-    "names",
-    ["train.txt train.jsonl", "ptb.train.txt ptb.char.train.txt", "w2/train.txt w103/train.txt", "w2.train w103.train"],
-)
-def test_two_versions_of_a_split_are_refused_until_one_is_named(tmp_path, names):
-    with pytest.raises(UserError, match="two versions of the train split"):
-        discovered(tmp_path, names.split())
-    assert discovered(tmp_path, [], train=names.split()[0]) == {"train": names.split()[0]}
-
-
-def test_a_named_training_folder_leaves_out_the_held_out_files(tmp_path):
-    assert discovered(tmp_path, ["a.txt", "b.txt"], train=".", valid="b.txt") == {"train": "a.txt", "valid": "b.txt"}
-
-
-def test_one_document_with_train_in_its_name_does_not_hide_the_rest(tmp_path):
-    with pytest.raises(UserError, match="belong to no split"):
-        discovered(tmp_path, ["the-night-train.txt", *(f"story{n}.txt" for n in range(9))])
-
-
 def test_local_data_causes_no_network_use(tmp_path, monkeypatch):
     monkeypatch.setattr(socket, "socket", None)
     monkeypatch.setitem(sys.modules, "datasets", None)
     assert prepare(DataConfig(path=str(write_corpus(tmp_path, book=sentences(50))))).split("train").tokens > 200
-
-
-@pytest.fixture
-def hub(monkeypatch):
-    """The Hub's two entry points, replaced; the streams are real `datasets` ones."""
-    import datasets
-    import huggingface_hub
-
-    def endless():
-        for number in range(10**12):
-            yield {"text": f"w{number % 7} and more\n" if number % 2 else ""}
-
-    def load_dataset(name, subset, revision, streaming):
-        calls.append((name, subset, revision, streaming))
-        valid = datasets.Dataset.from_dict({"text": ["w1 and", "", "w2"]}).to_iterable_dataset()
-        return {"train": datasets.IterableDataset.from_generator(endless), "validation": valid}
-
-    calls = []
-    monkeypatch.setattr(huggingface_hub, "dataset_info", lambda *_, **__: types.SimpleNamespace(sha="abc123"))
-    monkeypatch.setattr(datasets, "load_dataset", load_dataset)
-    return calls
-
-
-def test_an_endless_hub_stream_is_capped_and_cached(hub):
-    config = DataConfig(path="someone/stream", subset="en", tokenizer="word", max_tokens=1000, keep_empty_rows=True)
-    corpus = prepare(config)
-    assert (corpus.split("train").tokens, corpus.split("valid").tokens) == (1000, 6)
-    assert prepare(config).manifest["hub_revision"] == "abc123"
-    assert hub == [("someone/stream", "en", "abc123", True)]

@@ -30,18 +30,19 @@ class DataConfig(Section):
     column: str | None = setting(None, "the column of a table that holds the text")
     encoding: str = setting("utf-8", "the encoding of local files")
     keep_empty_rows: bool = setting(False, "read a table's empty rows as blank lines")
-    max_tokens: int | None = setting(None, "use only this many training tokens", least=1)
+    max_tokens: int | None = setting(None, "use only this many training tokens; it ends any stream", least=1)
     tokenizer: str = setting("bpe", "word, bpe, byte, a tokenizer.json or a Hugging Face name")
     vocab_size: int | None = setting(None, "the largest vocabulary; unset: 8192 for bpe, no limit for word", least=3)
     min_count: int | None = setting(None, "the fewest occurrences for a word or merge to be kept", least=1)
     vocab: str | None = setting(None, "a fixed lexicon for the word tokenizer, a word on each line")
     cache: str | None = setting(None, "where prepared corpora go; unset: $GCNN_LM_CACHE or ~/.cache/gcnn-lm")
+    rules: Literal[1, 2] = setting(2, "the version of the rules that split the text; a stored run keeps its own")
 
     def check(self) -> None:
         if self.vocab and self.tokenizer != "word":
             raise UserError("data.vocab is a list of words: add --data.tokenizer word.")
-        if self.tokenizer == "bpe" and self.vocab_size and self.vocab_size < 257:
-            raise UserError("data.vocab_size must be at least 257 for bpe: the 256 bytes and the end token.")
+        if self.tokenizer == "bpe" and self.vocab_size and not 257 <= self.vocab_size <= 10_000_000:
+            raise UserError("data.vocab_size for bpe must be from 257 (the bytes and the end token) to 10,000,000.")
         try:
             "".encode(self.encoding)
         except LookupError:

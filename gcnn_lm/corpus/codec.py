@@ -3,11 +3,12 @@
 import itertools
 import json
 from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property, partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-from tokenizers import AddedToken, Tokenizer
-from tokenizers.decoders import DecodeStream
+from tokenizers import AddedToken, Tokenizer, decoders
 
 from gcnn_lm.corpus.text import regroup
 from gcnn_lm.files import reading, value_hash
@@ -16,6 +17,7 @@ END = "\n"  # no line holds one, so no text can produce it
 UNKNOWN = "<unk>"
 FOREIGN_ENDS = ("<|endoftext|>", "<|end_of_text|>", "</s>", "<eos>", "[EOS]", "[SEP]")
 PIECE_CHARACTERS = 1 << 14  # the library spends hundreds of bytes on each character that it holds
+MOST_WAITING_TOKENS = 16  # for the rest of a character; after so many, the bytes are invalid
 
 
 class Codec:
@@ -34,6 +36,11 @@ class Codec:
         self.end_id = vocabulary[end]
         self.size = max(vocabulary.values()) + 1
         self.unknown_id = _unknown_id(tokenizer)
+        self.counts: np.ndarray | None = None  # of each token in the training text, where that is at hand
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickled Tokenizer forgets what the constructor has set."""
+        return Codec, (self.tokenizer,), {"counts": self.counts}
 
     @classmethod
     def load(cls, path: Path) -> "Codec":
@@ -81,22 +88,44 @@ class Codec:
     def decode(self, ids: np.ndarray) -> str:
         lines = np.split(ids, np.flatnonzero(ids == self.end_id))
         rows = [line[line != self.end_id].tolist() for line in lines]
-        return "\n".join(self.tokenizer.decode_batch(rows, skip_special_tokens=False))
+        return "\n".join(self._decoder.decode_batch(rows, skip_special_tokens=False))
 
     def decode_stream(self, ids: Iterable[int], after: str = "") -> Iterator[str]:
         """Text as the ids arrive, in whole characters. `after` is the text before them, which decides the spacing."""
-        stream = DecodeStream(skip_special_tokens=False)
-        for token in self.encode(after.rpartition("\n")[2]).tolist():
-            stream.step(self.tokenizer, token)
+        # The library's DecodeStream raises an error at the invalid bytes that a model may sample.
+        decode = partial(self._decoder.decode, skip_special_tokens=False)
+        shown, waiting = self.encode(after.rpartition("\n")[2]).tolist(), []
         for token in ids:
+            waiting += [] if token == self.end_id else [token]
+            before, text = decode(shown), decode(shown + waiting)
+            text = text[len(before) :] if text.startswith(before) else decode(waiting)
             if token == self.end_id:
-                stream = DecodeStream(skip_special_tokens=False)
-                yield "\n"
-            elif text := stream.step(self.tokenizer, token):
+                yield text + "\n"
+                shown, waiting = [], []
+            elif text and (not text.endswith("\ufffd") or len(waiting) >= MOST_WAITING_TOKENS):
                 yield text
+                shown, waiting = waiting, []
 
-    def count_unknown(self, ids: np.ndarray) -> int:
-        return 0 if self.unknown_id is None else int(np.count_nonzero(ids == self.unknown_id))
+    @cached_property
+    def _decoder(self) -> Tokenizer:
+        """A tokenizer with no decoder would print its marks for spaces. A copy gets one, so that the hash stays."""
+        if self.tokenizer.decoder is not None:
+            return self.tokenizer
+        spec = json.loads(self.to_json())
+        model, before_model = spec["model"], json.dumps([spec["normalizer"], spec["pre_tokenizer"]])
+        steps: list[Any] = [decoders.ByteFallback()] if model.get("byte_fallback") else []
+        if "ByteLevel" in before_model:
+            steps.append(decoders.ByteLevel())
+        elif "Metaspace" in before_model or "\\u2581" in before_model:
+            steps.append(decoders.Metaspace())
+        elif prefix := model.get("continuing_subword_prefix"):
+            steps.append(decoders.WordPiece(prefix, cleanup=False))
+        elif suffix := model.get("end_of_word_suffix"):
+            steps.append(decoders.BPEDecoder(suffix))
+        copy = Tokenizer.from_str(self.to_json())
+        if steps:
+            copy.decoder = decoders.Sequence(steps)
+        return copy
 
 
 def _unknown_id(tokenizer: Tokenizer) -> int | None:

@@ -1,60 +1,100 @@
-"""Finds the files of each split."""
+"""Finds the files of each split, and names every file that is left out."""
 
 import importlib.util
+import json
 import logging
 import mimetypes
 import os
 import re
-from collections import defaultdict
 from pathlib import Path
 
 from gcnn_lm.config.settings import BUILTIN_CORPUS, DataConfig
+from gcnn_lm.corpus.rules import RULES
+from gcnn_lm.corpus.split_names import SPLIT_NAMES, SPLITS, sort_into_splits
 from gcnn_lm.corpus.text import format_suffix
 from gcnn_lm.errors import UserError
+from gcnn_lm.files import reading
 
 log = logging.getLogger(__name__)
 
-SPLITS = ("train", "valid", "test")
-SPLIT_NAMES = {
-    **dict.fromkeys(["train", "training"], "train"),
-    **dict.fromkeys(["valid", "validation", "val", "dev"], "valid"),
-    **dict.fromkeys(["test", "testing"], "test"),
+OWN_FOLDER_MARKS = (
+    {"summary.json", "config.yaml"},
+    {"corpus.json", "train.bin"},
+    {"sweep.json"},
+    {"config.json", "model.safetensors"},
+)
+ABOUT_THE_FOLDER = re.compile(r"(readme|licen[cs]e)(\.\w+)?", re.IGNORECASE)  # at its top only
+METADATA = {
+    "tokenizer.json",
+    "dataset_info.json",
+    "dataset_infos.json",
+    "dataset_dict.json",
+    "thumbs.db",
+    "desktop.ini",
 }
-OWN_FOLDER_MARKS = ({"summary.json", "config.yaml"}, {"corpus.json", "train.bin"}, {"sweep.json"})
-ABOUT_THE_DATA = re.compile(r"(readme|licen[cs]e)(\..*)?|(tokenizer|dataset_infos?)\.json|thumbs\.db|desktop\.ini")
 BINARY_SUFFIXES = {".pdf", ".zip", ".tar", ".tgz", ".7z", ".doc", ".docx", ".xls", ".xlsx", ".bin", ".npy", ".pyc"}
-SHARD_NUMBER = re.compile(r"-\d+-of-\d+(-[0-9a-f]+)?|(?<![v\d])\d+")
-BARE_NAME = re.compile(r"[a-z]+[-_]*(\..*)?")
-FEW_FILES = 3
+BINARY_SUFFIXES |= {".epub", ".odt", ".pptx", ".webp", ".ckpt", ".pt", ".safetensors"}
 
 
 def find_splits(config: DataConfig) -> dict[str, list[Path]]:
     """The local files of each split that has any."""
-    named = {split: _files(Path(path).expanduser()) for split in SPLITS if (path := getattr(config, split))}
-    lexicon = [Path(config.vocab).expanduser()] if config.vocab else []
+    named = {split: _text_files(Path(path).expanduser()) for split in SPLITS if (path := getattr(config, split))}
+    own_files = [Path(name).expanduser() for name in (config.vocab, config.tokenizer) if name]
     if "train" in named:  # its folder may hold the held-out files too
-        named["train"] = _without(named["train"], [*named.get("valid", []), *named.get("test", []), *lexicon])
+        named["train"] = _without(named["train"], [*named.get("valid", []), *named.get("test", []), *own_files])
+    files: list[Path] = []
     found = {}
     if "train" not in named or config.path not in (None, BUILTIN_CORPUS):
         if not config.path:
             raise UserError("no corpus is set. Pass --data.path with a folder of train, valid and test files.")
         root = _builtin_folder() if config.path == BUILTIN_CORPUS else Path(config.path).expanduser()
-        files = _without(_files(root), [*(path for paths in named.values() for path in paths), *lexicon])
-        found = _sort_into_splits(root, files, set(named)) if root.is_dir() else {"train": files}
-    splits = found | named
-    if not splits.get("train"):
+        files = _without(_text_files(root), [*(path for paths in named.values() for path in paths), *own_files])
+        found = _sort(root, files, set(named), RULES[config.rules].strict) if root.is_dir() else {"train": files}
+    splits = {split: paths for split in SPLITS if (paths := (found | named).get(split))}
+    if "train" not in splits:
         raise UserError(f"{config.train or config.path} holds no training text. Name some with --data.train.")
-    return {split: splits[split] for split in SPLITS if splits.get(split)}
+    for split, paths in splits.items():
+        log.info("%s: %s", split, _describe(paths))
+    used = {path for paths in splits.values() for path in paths}
+    if left_out := [path for path in files if path not in used]:
+        log.warning("left out, in no split: %s", _describe(left_out, most=len(left_out)))
+    return splits
+
+
+def _sort(root: Path, files: list[Path], named: set[str], strict: bool) -> dict[str, list[Path]]:
+    sizes = {path: _size([path]) for path in files}
+    # A folder that holds only one other folder is judged as that one, unless a split's name would be lost.
+    while (inner := {root / path.relative_to(root).parts[0] for path in files}) and len(inner) == 1:
+        if (only := inner.pop()).is_file() or only.name.lower() in SPLIT_NAMES:
+            break
+        root = only
+    splits = sort_into_splits(sizes, root, named, strict)
+    used = sum(sizes[path] for paths in splits.values() for path in paths)
+    if strict and "train" not in named and 2 * used < sum(sizes.values()):
+        raise UserError(
+            f"{splits['train'][0]} looks like a training split, but most of the text beside it belongs to no split: "
+            f"{used:,} bytes would be used and {sum(sizes.values()) - used:,} left out. "
+            f"Pass --data.train with that file, or with {root} to train on all of it."
+        )
+    return splits
 
 
 def _without(files: list[Path], taken: list[Path]) -> list[Path]:
-    resolved = {path.resolve() for path in taken}
-    return [path for path in files if path.resolve() not in resolved] if taken else files
+    resolved = {path.resolve() for path in taken if path.exists()}
+    return [path for path in files if path.resolve() not in resolved] if resolved else files
 
 
-def describe(files: list[Path]) -> str:
-    more = f" and {len(files) - 3} more files" if len(files) > 3 else ""
-    return ", ".join([str(files[0]), *(path.name for path in files[1:3])]) + more
+def _size(files: list[Path]) -> int:
+    total = 0
+    for path in files:
+        with reading(path):
+            total += path.stat().st_size
+    return total
+
+
+def _describe(files: list[Path], most: int = 3) -> str:
+    more = f" and {len(files) - most:,} more files" if len(files) > most else ""
+    return f"{', '.join(map(str, files[:most]))}{more} ({_size(files):,} bytes)"
 
 
 def _builtin_folder() -> Path:
@@ -69,76 +109,50 @@ def _is_binary(path: Path) -> bool:
     return suffix in BINARY_SUFFIXES or mimetypes.types_map.get(suffix, "").startswith(("image", "audio", "video"))
 
 
-def _files(root: Path) -> list[Path]:
+def _text_files(root: Path) -> list[Path]:
     if not root.exists():
         raise UserError(f"{root} does not exist. Check the path.")
     if root.is_file():
         if _is_binary(root):
-            raise UserError(f"{root} is not text, JSON Lines, CSV, TSV or Parquet. Unpack or convert it first.")
+            raise UserError(f"{root} is not text, JSON Lines, CSV, TSV, Parquet or Arrow. Unpack or convert it first.")
         return [root]
     if not root.is_dir():
         raise UserError(f"{root} is neither a file nor a folder. Save its text to a file first.")
+    files, metadata = _walk(root)
+    if binary := [path for path in files if _is_binary(path)]:
+        log.warning("left out, not text: %s", _describe(binary))
+    if metadata:
+        log.info("left out, about the data: %s", _describe(metadata, most=len(metadata)))
+    if not (text := sorted(set(files) - set(binary))):
+        raise UserError(f"{root} holds no text files.")
+    return text
+
+
+def _walk(root: Path) -> tuple[list[Path], list[Path]]:
+    """The files that may hold text, and those that only describe it."""
 
     def refuse(error: OSError) -> None:
         raise UserError(f"cannot read {error.filename}: {error.strerror}.")
 
-    found: list[Path] = []
-    visited = set()
+    files: list[Path] = []
+    metadata: list[Path] = []
+    visited: set[str] = set()
     for folder, subfolders, names in os.walk(root, onerror=refuse, followlinks=True):
-        real = os.path.realpath(folder)
+        real, at_top = os.path.realpath(folder), not visited
         if real in visited or any(marks <= set(names) for marks in OWN_FOLDER_MARKS):
             subfolders.clear()
             continue
         visited.add(real)
         subfolders[:] = sorted(name for name in subfolders if not name.startswith((".", "__MACOSX", "lost+found")))
-        wanted = (name for name in names if not name.startswith(".") and not ABOUT_THE_DATA.fullmatch(name.lower()))
-        found += (Path(folder, name) for name in wanted)
-    if binary := [path for path in found if _is_binary(path)]:
-        log.info("skipping what is not text: %s", describe(binary))
-    if not (text := sorted(set(found) - set(binary))):
-        raise UserError(f"{root} holds no text files.")
-    return text
+        shards = _saved_shards(Path(folder)) if {"state.json", "dataset_info.json"} <= set(names) else names
+        for name in names:
+            if not name.startswith(".") and not (at_top and ABOUT_THE_FOLDER.fullmatch(name)):
+                is_data = name.lower() not in METADATA and (shards is names or name in shards)
+                (files if is_data else metadata).append(Path(folder, name))
+    return files, metadata
 
 
-def _split_words(name: str) -> list[re.Match[str]]:
-    return [word for word in re.finditer(r"[^\W\d_]+", name.lower()) if word[0] in SPLIT_NAMES]
-
-
-def _named_split(parts: tuple[str, ...]) -> tuple[str, tuple[str, ...]] | None:
-    """The split that a path names, and what all shards of its version have in common.
-
-    The outermost name decides: train/a-test-of-will.txt is training text.
-    """
-    for depth, part in enumerate(parts):
-        words = _split_words(part)
-        if len({SPLIT_NAMES[word[0]] for word in words}) == 1:
-            before, after = part[: words[0].start()].lower(), part[words[0].start() :].lower()
-            return SPLIT_NAMES[words[0][0]], (*parts[:depth], before, SHARD_NUMBER.sub("", after))
-    return None
-
-
-def _sort_into_splits(root: Path, files: list[Path], named_outright: set[str]) -> dict[str, list[Path]]:
-    named = {path: found for path in files if (found := _named_split(path.relative_to(root).parts))}
-    if len(files) - len(named) > FEW_FILES and not any(split == "train" for split, _ in named.values()):
-        # Among documents, test.txt is a split and nuclear-test-ban.txt is one more document.
-        named = {path: found for path, found in named.items() if BARE_NAME.fullmatch("".join(found[1][-2:]))}
-    splits: dict[str, list[Path]] = defaultdict(list)
-    versions: dict[str, dict[tuple[str, ...], Path]] = defaultdict(dict)
-    for path, (split, version) in named.items():
-        splits[split].append(path)
-        versions[split][version] = path
-    others = [path for path in files if path not in named]
-    for split, examples in versions.items():
-        if len(examples) > 1 and split not in named_outright:
-            first, second, *_ = examples.values()
-            raise UserError(f"{first} and {second} are two versions of the {split} split. Choose with --data.{split}.")
-    if "train" not in splits and "train" not in named_outright:
-        return splits | {"train": others}
-    if len(others) > max(FEW_FILES, len(files) // 2) and "train" not in named_outright:
-        raise UserError(
-            f"{splits['train'][0]} looks like a training split, but most files beside it belong to no split. "
-            f"Pass --data.train with that file, or with {root} to train on all of them."
-        )
-    if others:
-        log.info("skipping what belongs to no split: %s", describe(others))
-    return splits
+def _saved_shards(folder: Path) -> list[str]:
+    """The rows of a `save_to_disk` folder. Other Arrow files in it are cached results of `map`."""
+    with reading(folder / "state.json"):
+        return [shard["filename"] for shard in json.loads((folder / "state.json").read_bytes())["_data_files"]]

@@ -11,9 +11,9 @@ import numpy as np
 
 from gcnn_lm.corpus.codec import Codec
 from gcnn_lm.errors import UserError
-from gcnn_lm.files import check_format, read_json, reading, replacing
+from gcnn_lm.files import file_hash, read_json, reading, replacing
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # format 1 lacks "reading"
 MANIFEST = "corpus.json"
 
 
@@ -32,8 +32,10 @@ class Split:
 class Corpus:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self.manifest = read_json(folder / MANIFEST)
-        check_format(folder / MANIFEST, self.manifest, FORMAT_VERSION)
+        self.manifest = read_json(
+            folder / MANIFEST, ["vocab_size", "tokenizer_hash", "dtype", "splits"], FORMAT_VERSION
+        )
+        self._verified: set[str] = set()
 
     @staticmethod
     def is_at(folder: Path) -> bool:
@@ -41,13 +43,16 @@ class Corpus:
 
     @cached_property
     def codec(self) -> Codec:
-        return Codec.load(self.folder / "tokenizer.json")
+        codec = Codec.load(self.folder / "tokenizer.json")
+        with reading(self.folder / "counts.npy"):
+            codec.counts = np.load(self.folder / "counts.npy")
+        return codec
 
-    @cached_property
+    @property
     def counts(self) -> np.ndarray:
         """How often each token occurs in the training split."""
-        with reading(self.folder / "counts.npy"):
-            return np.load(self.folder / "counts.npy")
+        assert self.codec.counts is not None
+        return self.codec.counts
 
     @property
     def hashes(self) -> dict[str, Any]:
@@ -59,6 +64,9 @@ class Corpus:
             raise UserError(f"the corpus has no {name} split. Add a file for it, or use the valid split.")
         facts, path = self.manifest["splits"][name], self.folder / f"{name}.bin"
         with reading(path):
+            if name not in self._verified and file_hash(path) != facts["sha256"]:
+                raise UserError(f"{path} is damaged. Delete {self.folder}, and prepare the corpus again.")
+            self._verified.add(name)
             stream = np.memmap(path, self.manifest["dtype"], mode="r", shape=facts["tokens"] + 1)
         return Split(stream, facts["words"], facts["bytes"], facts["unknown"])
 

@@ -1,41 +1,41 @@
-"""Where a corpus comes from: local files, or a dataset on the Hugging Face Hub."""
+"""Where a corpus comes from: local files, texts in memory, or the Hugging Face Hub."""
 
-import logging
-import os
-import re
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
-from gcnn_lm.config.settings import BUILTIN_CORPUS, DataConfig
-from gcnn_lm.corpus.discovery import SPLIT_NAMES, SPLITS, describe, find_splits
-from gcnn_lm.corpus.tables import TABLE_READERS, Cell, cells
-from gcnn_lm.corpus.text import format_suffix, read_lines
+from gcnn_lm.config.settings import DataConfig
+from gcnn_lm.corpus.columns import Row
+from gcnn_lm.corpus.discovery import find_splits
+from gcnn_lm.corpus.documents import Document, DocumentReader
+from gcnn_lm.corpus.hub import HubSource, is_hub_name
+from gcnn_lm.corpus.text import format_suffix
 from gcnn_lm.errors import UserError
 from gcnn_lm.files import file_hash, reading
 
-log = logging.getLogger(__name__)
+Texts = Iterable[str] | Iterable[Row]  # a datasets.Dataset or IterableDataset gives rows
 
-Document = Iterable[Cell]  # in chunks, since a file may not fit in memory
+
+class Source(Protocol):
+    revision: str | None
+
+    def fingerprint(self) -> Any:
+        """What identifies the content; None if only reading it can tell."""
+
+    def splits(self, reader: DocumentReader, downloads: Path) -> Mapping[str, Iterator[Document]]: ...
 
 
 class LocalSource:
-    """Read without `datasets`, whose text reader ends lines at a lone CR and takes file names for patterns."""
-
-    revision = None
+    revision: str | None = None
 
     def __init__(self, config: DataConfig) -> None:
-        self.config = config
         self.files = find_splits(config)
-        for split, files in self.files.items():
-            log.info("%s: %s", split, describe(files))
 
     def fingerprint(self) -> Any:
         return {split: [_fingerprint(path) for path in files] for split, files in self.files.items()}
 
-    def splits(self) -> dict[str, Iterator[Document]]:
-        return {split: read_documents(files, self.config) for split, files in self.files.items()}
+    def splits(self, reader: DocumentReader, downloads: Path) -> Mapping[str, Iterator[Document]]:
+        return {split: reader.files(files) for split, files in self.files.items()}
 
 
 def _fingerprint(path: Path) -> tuple[str, str]:
@@ -43,64 +43,30 @@ def _fingerprint(path: Path) -> tuple[str, str]:
         return format_suffix(path), file_hash(path)
 
 
-def read_documents(files: list[Path], config: DataConfig) -> Iterator[Document]:
-    for path in files:
-        if reader := TABLE_READERS.get(format_suffix(path)):
-            yield from ([cell] for cell in cells(reader(path, config), path, config))
-        else:
-            yield read_lines(path, config.encoding)
+class MemorySource:
+    revision: str | None = None
 
-
-class HubSource:
-    def __init__(self, config: DataConfig) -> None:
-        if any(getattr(config, split) for split in SPLITS):
-            raise UserError(f"'{config.path}' is not a local corpus, so --data.train, valid and test cannot join it.")
-        self.config = config
-        self.revision: str | None = None
+    def __init__(self, texts: Mapping[str, Texts], config: DataConfig) -> None:
+        if "train" not in texts:
+            raise UserError("texts for validation or test need texts for training too. Pass train=.")
+        for split, given in texts.items():
+            if isinstance(given, str | bytes | Mapping) or not isinstance(given, Iterable):
+                raise UserError(f"{split}= takes a list of strings or one split of a dataset, not {type(given)}.")
+        self.texts, self.column = texts, config.column or "text"
 
     def fingerprint(self) -> Any:
-        """By name, so that a warm cache needs no network."""
-        return [self.config.path, self.config.subset, self.config.revision]
+        return None
 
-    def splits(self) -> dict[str, Iterator[Document]]:
-        os.environ.setdefault("HF_UPDATE_DOWNLOAD_COUNTS", "0")
-        import datasets
-        import huggingface_hub
+    def splits(self, reader: DocumentReader, downloads: Path) -> Mapping[str, Iterator[Document]]:
+        return {split: reader.rows(map(self._row, texts), f"{split}=") for split, texts in self.texts.items()}
 
-        name, subset = self.config.path, self.config.subset
-        with self._asking_the_hub():
-            self.revision = huggingface_hub.dataset_info(name, revision=self.config.revision, timeout=15).sha
-            streams = datasets.load_dataset(name, subset, revision=self.revision, streaming=True)
-        found = {SPLIT_NAMES[split]: rows for split, rows in streams.items() if split in SPLIT_NAMES}
-        if "train" not in found:
-            raise UserError(f"{name} has no train split, only: {', '.join(streams)}. Save one to a file and use that.")
-        log.info("%s at revision %s: %s", name, self.revision, ", ".join(found))
-        return {split: self._documents(rows) for split, rows in found.items()}
-
-    def _documents(self, rows: Any) -> Iterator[Document]:
-        with self._asking_the_hub():
-            yield from ([cell] for cell in cells(rows, self.config.path, self.config))
-
-    @contextmanager
-    def _asking_the_hub(self) -> Iterator[None]:
-        try:
-            yield
-        except UserError:
-            raise
-        except Exception as error:  # the Hub's clients raise errors of many unrelated types
-            raise UserError(
-                f"'{self.config.path}' is not a local path, and the Hugging Face Hub did not give it: "
-                f"{' '.join(str(error).split())[:300]} Check --data.path, --data.subset and the network."
-            ) from error
+    def _row(self, item: Any) -> Row:
+        if not isinstance(item, str | Mapping | None):
+            raise UserError(f"each text must be a string or a dataset's row, not {type(item)}.")
+        return item if isinstance(item, Mapping) else {self.column: item}
 
 
-def is_hub_name(name: str | None) -> bool:
-    """True for `name` or `owner/name` that nothing on this machine answers to. A mistyped path stays off the net."""
-    if not name or name == BUILTIN_CORPUS or not re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?", name):
-        return False
-    path = Path(name)
-    return not Path(path.parts[0]).exists() and format_suffix(path) not in {".txt", ".tokens", ".md", *TABLE_READERS}
-
-
-def open_source(config: DataConfig) -> LocalSource | HubSource:
+def open_source(config: DataConfig, texts: Mapping[str, Texts] | None = None) -> Source:
+    if texts:
+        return MemorySource(texts, config)
     return HubSource(config) if is_hub_name(config.path) else LocalSource(config)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from gcnn_lm.corpus.sources import Document
+from gcnn_lm.corpus.documents import Document
 from gcnn_lm.corpus.text import CHUNK_CHARACTERS, count_words, regroup
 from gcnn_lm.errors import UserError
 
@@ -19,6 +19,7 @@ class Spool:
     path: Path
     spans: list[tuple[int, int]]  # byte ranges, each of which starts a document or a block
     holds_ids: bool  # each line is token ids, written as decimal numbers
+    was_cut: bool = False  # its source had more than the words that were asked for
 
     @property
     def size(self) -> int:
@@ -70,7 +71,7 @@ def write_spool(path: Path, documents: Iterable[Document], max_words: int | None
         raise UserError(f"the {path.stem} split is empty. Check its files and --data.column.")
     if len(kinds) > 1:
         raise UserError(f"the {path.stem} split mixes text with token ids. Keep one kind.")
-    return Spool(path, spans + [(start, size)] * (size > start), holds_ids=list in kinds)
+    return Spool(path, spans + [(start, size)] * (size > start), holds_ids=list in kinds, was_cut=full)
 
 
 def _utf8(text: str, split: str) -> bytes:

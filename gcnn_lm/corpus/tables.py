@@ -1,93 +1,32 @@
-"""Reads the text column of CSV, TSV, JSON Lines, Parquet and Hub tables."""
+"""Reads the rows of CSV, TSV, JSON Lines, Parquet and Arrow files."""
 
 import csv
 import itertools
 import json
-import logging
-import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections import Counter
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 from gcnn_lm.config import DataConfig
-from gcnn_lm.corpus.text import as_lines, open_bytes, open_text
+from gcnn_lm.corpus.columns import NUMBER, SAMPLE_ROWS, Row, fold, wanted_columns
+from gcnn_lm.corpus.rules import RULES
+from gcnn_lm.corpus.text import open_bytes, open_text
 from gcnn_lm.errors import UserError
 
-log = logging.getLogger(__name__)
-
-Row = Mapping[str, Any]
-Cell = str | list[int]  # LF-ended lines, or token ids
-
-IDS_COLUMN = "input_ids"
-SAMPLE_ROWS = 100  # read to find the header and the text column
 DELIMITERS = ",\t;|"
-NUMBER = re.compile(r"\s*[-+]?[\d.,]*(e[-+]?\d+)?\s*", re.IGNORECASE)
+USUAL_NAMES = {"sentence", "content", "body", "document", "paragraph", "article", "review", "comment", "line"}
+
+Notes = Counter[str]  # what a reader chose or left out, and how often
 
 
-def cells(rows: Iterable[Row], name: object, config: DataConfig) -> Iterator[Cell]:
-    """The document in each row."""
-    rows = iter(rows)
-    sample = list(itertools.islice(rows, SAMPLE_ROWS))
-    if not sample:
-        return
-    column = _choose_column(sample, name, config)
-    for number, row in enumerate(itertools.chain(sample, rows), start=1):
-        key = column if column in row else next((key for key in row if _fold(key) == _fold(column)), None)
-        if key is None and row:
-            raise UserError(f"{name}: row {number} has no column '{column}'. Mend or remove the row.")
-        cell = None if key is None else row[key]
-        if _fold(column) == IDS_COLUMN or isinstance(cell, list):
-            if ids := _token_ids(cell, f"{name}: row {number} of column '{column}'"):
-                yield ids
-        elif isinstance(cell, dict | bytes):
-            raise UserError(f"{name}: column '{column}' does not hold text. Name another with --data.column.")
-        elif (text := "" if cell is None else str(cell)).strip() or config.keep_empty_rows:
-            yield as_lines(text)
-
-
-def _fold(column: str) -> str:
-    return column.strip().casefold()
-
-
-def _wanted_columns(config: DataConfig) -> list[str]:
-    return [_fold(config.column)] if config.column else ["text", IDS_COLUMN]
-
-
-def _choose_column(sample: list[Row], name: object, config: DataConfig) -> str:
-    columns = list(dict.fromkeys(key for row in sample for key in row))
-    if config.column in columns:
-        return config.column
-    for wanted in _wanted_columns(config):
-        if matches := [column for column in columns if _fold(column) == wanted]:
-            return matches[0]
-    worded = [
-        column
-        for column in columns
-        if any(isinstance(cell := row.get(column), str) and not NUMBER.fullmatch(cell) for row in sample)
-    ]
-    if len(worded) == 1 and not config.column:
-        log.info("%s: reading the column '%s'", name, worded[0])
-        return worded[0]
-    problem = f"has no column '{config.column}'" if config.column else "has no one clear text column"
-    raise UserError(f"{name} {problem}. Name one with --data.column; it has: {', '.join(columns)[:300]}.")
-
-
-def _token_ids(cell: Any, place: str) -> list[int]:
-    fields = re.findall(r"[^\s,\[\]]+", cell) if isinstance(cell, str) else cell or []
-    try:
-        return [int(str(field)) for field in fields]
-    except (ValueError, TypeError):
-        raise UserError(f"{place} is neither text nor a list of token ids. Check --data.column.") from None
-
-
-def _json_rows(path: Path, config: DataConfig) -> Iterator[Row]:
+def _json_rows(path: Path, config: DataConfig, notes: Notes) -> Iterator[Row]:
     parse = json.JSONDecoder(parse_int=str, parse_float=str).decode  # numbers stay as they were typed
     with open_text(path, config.encoding) as file:
-        for number, line in enumerate(file, start=1):
-            if not line.strip():
-                continue
+        filled = ((number, line) for number, line in enumerate(file, start=1) if line.strip())
+        for index, (number, line) in enumerate(filled):
             try:
-                rows = parse(line + file.read()) if number == 1 and line.lstrip().startswith("[") else [parse(line)]
+                rows = parse(line + file.read()) if index == 0 and line.lstrip().startswith("[") else [parse(line)]
             except json.JSONDecodeError as error:
                 raise UserError(
                     f"{path}: line {number + error.lineno - 1} is not valid JSON ({error.msg}). "
@@ -96,7 +35,7 @@ def _json_rows(path: Path, config: DataConfig) -> Iterator[Row]:
             yield from (row if isinstance(row, dict) else {"text": row} for row in rows)
 
 
-def _parquet_rows(path: Path, config: DataConfig) -> Iterator[Row]:
+def _parquet_rows(path: Path, config: DataConfig, notes: Notes) -> Iterator[Row]:
     import pyarrow.parquet
 
     with open_bytes(path) as file:
@@ -107,11 +46,28 @@ def _parquet_rows(path: Path, config: DataConfig) -> Iterator[Row]:
             raise UserError(f"{path} is not a readable Parquet file: {error}") from error
 
 
-def _delimited_rows(path: Path, config: DataConfig) -> Iterator[Row]:
+def _arrow_rows(path: Path, config: DataConfig, notes: Notes) -> Iterator[Row]:
+    """`datasets` writes Arrow's stream format, and pandas its file format, which is a stream after 8 bytes."""
+    import pyarrow.ipc
+
+    with open_bytes(path) as file:
+        is_file_format = file.read(6) == b"ARROW1"
+    with open_bytes(path) as file:
+        file.read(8 if is_file_format else 0)
+        try:
+            for batch in pyarrow.ipc.open_stream(file):
+                yield from batch.to_pylist()
+        except pyarrow.ArrowException as error:
+            raise UserError(f"{path} is not a readable Arrow file: {error}") from error
+
+
+def _delimited_rows(path: Path, config: DataConfig, notes: Notes) -> Iterator[Row]:
     csv.field_size_limit(2**31 - 1)
     with open_text(path, config.encoding, newline="") as file:
         top = list(itertools.islice(file, SAMPLE_ROWS)) or [""]
     delimiter, lines_above = _find_header(top, path, config)
+    if title := sum(bool(line.strip(DELIMITERS + " \r\n")) for line in top[:lines_above]):
+        notes["lines left out above a table's header"] += title
     spaced = f"{delimiter} " in top[lines_above]  # then the space belongs to the separator
 
     def records(quoting: Any) -> Iterator[tuple[int, list[str]]]:
@@ -134,7 +90,7 @@ def _delimited_rows(path: Path, config: DataConfig) -> Iterator[Row]:
             quoting = csv.QUOTE_NONE
     numbered = records(quoting)
     _, header = next(numbered, (0, []))
-    if any(sum(_fold(column) == wanted for column in header) > 1 for wanted in _wanted_columns(config)):
+    if any(sum(fold(column) == wanted for column in header) > 1 for wanted in wanted_columns(config)):
         raise UserError(f"{path} names its text column twice. Rename one of them.")
     for line, record in numbered:
         if any(cell.strip() for cell in record[len(header) :]):
@@ -159,18 +115,35 @@ def _find_header(lines: list[str], path: Path, config: DataConfig) -> tuple[str,
         delimiter, names = split(line)
         # Under a first line as full as this one, "text" is a value in a row, not a header under a title.
         heads_table = index == first_index or sum(map(bool, first_names)) < sum(map(bool, names))
-        if heads_table and set(map(_fold, names)) & set(_wanted_columns(config)):
+        if heads_table and set(map(fold, names)) & set(wanted_columns(config)):
             return delimiter if len(names) > 1 else "\x1f", index  # one column: no character separates
-        if not heads_table and [_fold(name) for name in names] in [[wanted] for wanted in _wanted_columns(config)]:
+        if not heads_table and [fold(name) for name in names] in [[wanted] for wanted in wanted_columns(config)]:
             raise UserError(f"{path}: either line {first_index + 1} or line {index + 1} is the header. Remove one.")
+    rows = list(csv.reader((line for _, line in filled[1:]), delimiter=first_delimiter))
+    if not config.column and not _is_header(first_names, [row for row in rows if len(row) >= len(first_names)], config):
+        raise UserError(
+            f"{path}: line {first_index + 1} may be a header or a row of data: {first_line.strip()[:80]!r}. "
+            "If it is a header, name the text column with --data.column; if not, add one that calls that column text."
+        )
     return first_delimiter, first_index
 
 
-TABLE_READERS: dict[str, Callable[[Path, DataConfig], Iterator[Row]]] = {
-    ".csv": _delimited_rows,
-    ".tsv": _delimited_rows,
-    ".json": _json_rows,
-    ".jsonl": _json_rows,
-    ".ndjson": _json_rows,
-    ".parquet": _parquet_rows,
+def _is_header(names: list[str], rows: list[list[str]], config: DataConfig) -> bool:
+    """Of a first row that does not name the text column: it has a usual name, or a word above a column of numbers."""
+    if any(name.strip() and NUMBER.fullmatch(name) for name in names):
+        return False
+    heads_numbers = (
+        name.strip() and any(cells) and all(map(NUMBER.fullmatch, cells))
+        for name, *cells in zip(names, *rows, strict=False)
+    )
+    if not any(names) or USUAL_NAMES & {fold(name) for name in names} or any(heads_numbers):
+        return True
+    return not RULES[config.rules].strict and all(name.strip().isidentifier() for name in names)
+
+
+TABLE_READERS: dict[str, Callable[[Path, DataConfig, Notes], Iterator[Row]]] = {
+    **dict.fromkeys([".csv", ".tsv", ".tab", ".psv"], _delimited_rows),
+    **dict.fromkeys([".json", ".jsonl", ".jl", ".jsonlines", ".ndjson", ".ldjson"], _json_rows),
+    **dict.fromkeys([".parquet", ".pq", ".parq"], _parquet_rows),
+    **dict.fromkeys([".arrow", ".feather"], _arrow_rows),
 }

@@ -9,12 +9,12 @@ import numpy as np
 
 from gcnn_lm.config import DataConfig
 from gcnn_lm.corpus.codec import Codec
+from gcnn_lm.corpus.documents import DocumentReader, announce
 from gcnn_lm.corpus.prepared import Split
-from gcnn_lm.corpus.sources import read_documents
 from gcnn_lm.corpus.spool import Spool, progress_bar, write_spool
 from gcnn_lm.corpus.text import count_words
 from gcnn_lm.errors import UserError
-from gcnn_lm.files import file_hash, replacing
+from gcnn_lm.files import file_hash, replacing, writing_to
 
 
 def token_dtype(codec: Codec) -> str:
@@ -42,8 +42,11 @@ def write_token_file(path: Path, spool: Spool, codec: Codec, cap: int | None) ->
 
 def encode_file(path: Path, codec: Codec, config: DataConfig) -> Split:
     """One file of any supported format, as a split of its own."""
-    with tempfile.TemporaryDirectory() as folder:
-        spool = write_spool(Path(folder, "given.txt"), read_documents([path], config))
+    reader = DocumentReader(config)
+    # Windows cannot delete a file that is mapped.
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder, writing_to(Path(folder)):
+        spool = write_spool(Path(folder, "given.txt"), reader.files([path]))
+        announce(reader.notes)
         facts, _ = write_token_file(token_path := Path(folder, "given.bin"), spool, codec, cap=None)
         stream = np.memmap(token_path, token_dtype(codec), mode="r")  # the mapping outlives the file
     return Split(stream, facts["words"], facts["bytes"], facts["unknown"])

@@ -1,4 +1,4 @@
-"""Makes a tokenizer from the training split, or imports one."""
+"""Makes a tokenizer from the training split."""
 
 import heapq
 import itertools
@@ -10,11 +10,10 @@ from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers, train
 
 from gcnn_lm.config import DataConfig
 from gcnn_lm.corpus.codec import END, PIECE_CHARACTERS, UNKNOWN, Codec
-from gcnn_lm.corpus.sources import is_hub_name
 from gcnn_lm.corpus.spool import Spool, progress_bar
 from gcnn_lm.corpus.text import open_text
 from gcnn_lm.errors import UserError
-from gcnn_lm.processes import on_stop_signal
+from gcnn_lm.processes import stopping_at_once
 
 BPE_SIZE = 8192
 BPE_SAMPLE_BYTES = 20_000_000  # the trainer's memory grows with its text, and more text hardly changes the merges
@@ -30,19 +29,6 @@ BPE_PATTERN = (
 
 def train_codec(config: DataConfig, train: Spool) -> Codec:
     return Codec(_word_tokenizer(config, train) if config.tokenizer == "word" else _byte_tokenizer(config, train))
-
-
-def import_codec(name: str) -> Codec:
-    if not is_hub_name(name):
-        path = Path(name).expanduser()
-        return Codec.load(path / "tokenizer.json" if path.is_dir() else path)
-    try:
-        return Codec(Tokenizer.from_pretrained(name))
-    except Exception as error:  # the Hub's client raises errors of many unrelated types
-        raise UserError(
-            f"data.tokenizer '{name}' is not word, bpe, byte or a file, and the Hugging Face Hub did not give it: "
-            f"{' '.join(str(error).split())[:200]}"
-        ) from error
 
 
 def _word_tokenizer(config: DataConfig, train: Spool) -> Tokenizer:
@@ -92,6 +78,6 @@ def _byte_tokenizer(config: DataConfig, train: Spool) -> Tokenizer:
             show_progress=False,
         )
         sample = itertools.islice(train.pieces(PIECE_CHARACTERS), 0, None, math.ceil(train.size / BPE_SAMPLE_BYTES))
-        with on_stop_signal(None):
+        with stopping_at_once():
             tokenizer.train_from_iterator((piece.split("\n") for piece in sample), trainer)
     return tokenizer

@@ -80,7 +80,7 @@ def _spawn(config: Config, corpus: Corpus, count: int) -> None:
     received: list[int] = []
     job = torch.multiprocessing.start_processes(_run_rank, arguments, nprocs=count, join=False)
 
-    def pass_on(number: int) -> None:
+    def pass_on(number: int, _: object) -> None:
         received.append(number)
         signal_children(number)
 

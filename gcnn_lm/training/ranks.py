@@ -11,7 +11,7 @@ import torch.distributed as dist
 from pytorch_lightning.plugins.environments import SLURMEnvironment
 
 from gcnn_lm.errors import GcnnError
-from gcnn_lm.processes import on_stop_signal
+from gcnn_lm.processes import stopping_at_once
 
 T = TypeVar("T")
 
@@ -52,7 +52,7 @@ class Ranks:
         os.environ["GROUP_RANK"] = str(self.index // self.local_count)
         if device.type == "cuda":
             torch.cuda.set_device(device)
-        with on_stop_signal(None):  # another node may never come
+        with stopping_at_once():  # another node may never come
             dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
         self.host_group = dist.new_group(backend="gloo")
         try:

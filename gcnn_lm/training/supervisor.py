@@ -45,7 +45,7 @@ class Supervisor(Callback):
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         # These replace Lightning's handlers, which save nothing and can deadlock by communicating from the handler.
-        self.signal_handlers.enter_context(on_stop_signal(lambda number: setattr(self, "signal", number)))
+        self.signal_handlers.enter_context(on_stop_signal(lambda number, _: setattr(self, "signal", number)))
         self._between_steps(trainer)  # a stop may have cut the last step's validation short
 
     def on_train_batch_end(self, trainer: Trainer, *_: Any) -> None:
