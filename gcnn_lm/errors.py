@@ -2,7 +2,8 @@
 
 import difflib
 import signal
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 
 class GcnnError(BaseException):
@@ -44,3 +45,15 @@ def unknown_name(kind: str, name: str, known: Iterable[str]) -> UserError:
     nearest = same_ending or difflib.get_close_matches(name.lower(), known, n=1, cutoff=0)
     choices = f" Choose from: {', '.join(known)}." if len(known) <= 20 else ""
     return UserError(f"unknown {kind} '{name}'. Did you mean '{nearest[0]}'?{choices}")
+
+
+@contextmanager
+def out_of_memory(mend: str) -> Iterator[None]:
+    """torch reports a full GPU by its own exception, and a full host by a plain RuntimeError."""
+    try:
+        yield
+    except (MemoryError, RuntimeError) as error:
+        said = f"{type(error).__name__} {error}"
+        if not any(words in said for words in ("MemoryError", "out of memory", "allocate memory", "enough memory")):
+            raise
+        raise UserError(f"there is not enough memory. {mend}") from error

@@ -29,6 +29,7 @@ class Gate(NamedTuple):
     value: Activation
     gate: Activation | None
     gain: float  # of the initial weights: unit-variance input gives unit RMS output; tanh cannot, and takes 5/3
+    function: Callable[..., Tensor] | None = None  # a plug-in's, which need not be a product
 
     @property
     def halves(self) -> int:
@@ -39,7 +40,7 @@ class Gate(NamedTuple):
         if self.gate is None:
             return self.value.apply(x)
         a, g = x.chunk(2, dim=-1)
-        return self.value.apply(a) * self.gate.apply(g)
+        return self.function(a, g) if self.function else self.value.apply(a) * self.gate.apply(g)
 
 
 GATES = {

@@ -13,7 +13,8 @@ from typing import Any
 
 from gcnn_lm.errors import Stopped
 
-STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGUSR1)  # the last is SLURM's warning before a requeue
+# The last is SLURM's warning before a requeue. Windows lacks it.
+STOP_SIGNALS = [number for number in signal.Signals if number.name in ("SIGTERM", "SIGINT", "SIGUSR1")]
 
 
 def usable_cores(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
@@ -54,11 +55,20 @@ def raise_stopped(number: int, _: object = None) -> None:
     raise Stopped(number)
 
 
-def signal_children(number: int) -> None:
+def stop_children(at_once: bool = False) -> None:
     for child in multiprocessing.active_children():
-        with suppress(ProcessLookupError):
-            assert child.pid is not None
-            os.kill(child.pid, number)
+        child.kill() if at_once else child.terminate()
+
+
+def usable_memory(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
+    """In bytes: the machine's memory and swap, or a container's limit."""
+    import psutil
+
+    total = psutil.virtual_memory().total + psutil.swap_memory().total
+    for name in ("memory.max", "memory/memory.limit_in_bytes"):
+        with suppress(OSError, ValueError):
+            return min(total, int((cgroup / name).read_text()))
+    return total
 
 
 def end_with_parent() -> None:

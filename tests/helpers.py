@@ -141,7 +141,8 @@ def summary(run):
 
 
 def last_weights(run):
-    return torch.load(Path(run) / "checkpoints" / "last.ckpt", weights_only=True)["model"]
+    weights = torch.load(Path(run) / "checkpoints" / "last.ckpt", weights_only=True)["state_dict"]
+    return {name.removeprefix("model."): weight for name, weight in weights.items()}
 
 
 def best_weights(run):

@@ -6,7 +6,7 @@ from helpers import KINDS, assert_identical, random_model, random_tokens
 from gcnn_lm.ablation.probe import probe
 from gcnn_lm.inference.diagnostics import diagnose
 
-SAMPLE = random_tokens(6, 9, vocabulary=6)
+SAMPLE = random_tokens(6, 9, vocabulary=6).numpy()
 
 
 def test_figures_equal_plain_autograd():
@@ -14,9 +14,9 @@ def test_figures_equal_plain_autograd():
     block, convolution = model.blocks[0], model.blocks[0].layers[0].convolution
     convolution.weight.data *= 2
     x = model.input_norm(model.head.weight[SAMPLE[:, :-1]])
-    a, g = convolution(block.norm(x))[0].chunk(2, -1)
+    a, g = convolution(F.pad(block.norm(x), (0, 0, 3, 0))).chunk(2, -1)
     hidden = model.output_norm(x + block.projection(a.tanh() * g.sigmoid()))
-    loss = F.cross_entropy(F.linear(hidden, model.head.weight, model.head.bias).mT, SAMPLE[:, 1:])
+    loss = F.cross_entropy(F.linear(hidden, model.head.weight, model.head.bias).mT, torch.tensor(SAMPLE[:, 1:]))
     weight, at_input, at_value, at_gate = torch.autograd.grad(loss, [convolution.weight, x, a, g])
     flat = (a.tanh().abs() > 0.9**0.5) | (g.sigmoid() * (1 - g.sigmoid()) < 0.025)
     expected = {

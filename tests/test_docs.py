@@ -9,6 +9,7 @@ from helpers import ROOT, write_corpus
 from gcnn_lm.ablation.sweep_file import load_sweep
 from gcnn_lm.cli.arguments import Parser
 from gcnn_lm.config.layers import load_config
+from gcnn_lm.model.language_model import outline
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
@@ -32,7 +33,7 @@ def test_the_yaml_examples_load(tmp_path):
         return str(tmp_path / "example.yaml")
 
     assert load_config(saved("training.md")).train.max_epochs == 10
-    assert load_config(saved("models.md")).model.receptive_field == 1 + 4 + 3 * 8
+    assert outline(load_config(saved("models.md")).model).receptive_field == 1 + 4 + 3 * 8
     assert len(load_sweep(saved("sweeps.md")).arms) == 4
 
 

@@ -14,11 +14,11 @@ from gcnn_lm.inference.perplexity import perplexity, stream_log_probs
 
 
 @pytest.mark.parametrize("kind", ["plain", "dilated", "adaptive", "sentences", "token-memory", "lstm"])
-@given(chunk=st.integers(1, 45), skip=st.integers(0, 39))
-def test_chunked_evaluation_equals_the_whole(kind, chunk, skip):
+@given(chunk=st.integers(1, 45))
+def test_chunked_evaluation_equals_the_whole(kind, chunk):
     model, stream = random_model(**KINDS[kind]), random_tokens(41, vocabulary=14)
     whole = model.head.log_probs(model(stream[None, :-1])[0][0])[range(40), stream[1:]]
-    assert_close(torch.cat(list(stream_log_probs(model, stream.numpy(), skip, chunk=chunk))), whole[skip:])
+    assert_close(torch.cat([part for part, _ in stream_log_probs(model, stream.numpy(), chunk=chunk)]), whole)
 
 
 def test_an_overflow_or_no_tokens_has_no_perplexity():
@@ -42,7 +42,9 @@ def test_the_table_has_a_column_for_each_run_and_says_what_does_not_compare(comm
     other = train({"model.gate": "tanh", "data.tokenizer": "byte"}, "[bold]x")
     code, out, _ = command("evaluate", run, other)
     assert (code, out.splitlines()[0].split()) == (0, ["glu", "tanh"])
-    assert "[bold]x" in out and "gate path gradient" in out and "not comparable" in out
+    assert "[bold]x" in out and "not comparable" in out
+    glu, tanh = (table.splitlines() for table in out.split("Gradient norms and gates of ")[1:])
+    assert "gate path" in glu[1] and "gate path" not in tanh[1] and [row.split()[0] for row in glu[3:5]] == ["0", "1"]
     assert "not comparable" not in command("evaluate", run, run)[1]
 
 

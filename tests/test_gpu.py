@@ -31,15 +31,15 @@ def test_the_default_gpu_path_learns_like_the_cpu(train, command, kind):
 
 @pytest.mark.parametrize("head", [{}, {"model.cutoffs": [5, 12]}, {"train.softmax_samples": 2, "train.window": 2}])
 def test_an_ordinary_step_never_waits_for_the_gpu(train, monkeypatch, head):
-    step = LanguageModelModule.training_step
+    step = LanguageModelModule.optimizer_step  # it runs the forward and backward passes too
 
-    def strict_step(self, batch):
-        torch.cuda.set_sync_debug_mode("error" if self.progress.step > 10 else "default")  # compiling may wait
+    def strict_step(self, *arguments):
+        torch.cuda.set_sync_debug_mode("error" if self.steps_taken > 10 else "default")  # compiling may wait
         try:
-            step(self, batch)
+            step(self, *arguments)
         finally:
             torch.cuda.set_sync_debug_mode("default")
 
-    monkeypatch.setattr(LanguageModelModule, "training_step", strict_step)
+    monkeypatch.setattr(LanguageModelModule, "optimizer_step", strict_step)
     torch.compiler.reset()
     assert summary(train(head | ON_GPU))["steps"] == 30

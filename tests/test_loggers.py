@@ -58,7 +58,10 @@ def test_an_online_run_continues_under_its_id(train, monkeypatch):
     assert [(call.kwargs["id"], call.kwargs["resume"]) for call in init.call_args_list] == [
         (summary(run)["id"], "allow")
     ] * 2
-    assert [call.kwargs["step"] for call in init.return_value.log.call_args_list] == [r["step"] for r in metrics(run)]
+    steps = [call.kwargs["step"] for call in init.return_value.log.call_args_list]
+    assert steps == sorted(steps) and set(steps) == {row["step"] for row in metrics(run)}
+    assert init.call_args.kwargs["settings"].finish_timeout >= 60  # or a finished run is shown as crashed
+    init.return_value.finish.assert_called_with(0)
 
 
 def test_a_terminal_gets_a_live_bar(settings):

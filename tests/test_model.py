@@ -10,12 +10,12 @@ from torch.testing import assert_close
 
 from gcnn_lm.config import ModelConfig
 from gcnn_lm.gates import GATES
-from gcnn_lm.model import winograd
-from gcnn_lm.model.block import Dropout
+from gcnn_lm.model.block import make_norm
+from gcnn_lm.model.kernels import winograd
+from gcnn_lm.model.kernels.dropout import Dropout
 from gcnn_lm.model.language_model import LanguageModel
-from gcnn_lm.model.layers import CausalConvolution
-from gcnn_lm.model.long_convolution import LongConvolution
-from gcnn_lm.model.norm import make_norm
+from gcnn_lm.model.long_kernel import LongKernel
+from gcnn_lm.model.mixers.convolution import CausalConvolution
 from gcnn_lm.model.residual_gate import ResidualGate
 
 
@@ -53,6 +53,10 @@ def conv1d(convolution, x, kernel, dilation=1):
     return F.conv1d(F.pad(x.mT, ((kernel - 1) * dilation, 0)), weight, convolution.bias, dilation=dilation).mT
 
 
+def from_zeros(convolution, x):
+    return convolution(F.pad(x, (0, 0, convolution.reach, 0)))
+
+
 def assert_same_function(actual, expected, inputs, **tolerance):
     assert_close(actual, expected, **tolerance)
     weights = torch.randn_like(expected)
@@ -63,7 +67,9 @@ def assert_same_function(actual, expected, inputs, **tolerance):
 def test_convolution_equals_conv1d(kernel, dilation, time, weight_norm):
     convolution = randomise(CausalConvolution(3, 5, kernel, dilation, 1.0, weight_norm)).double()
     x = torch.randn(2, time, 3, dtype=torch.float64, requires_grad=True)
-    assert_same_function(convolution(x)[0], conv1d(convolution, x, kernel, dilation), [x, *convolution.parameters()])
+    assert_same_function(
+        from_zeros(convolution, x), conv1d(convolution, x, kernel, dilation), [x, *convolution.parameters()]
+    )
 
 
 @pytest.mark.parametrize("kernel", [3, 4, 5, 6])
@@ -73,13 +79,13 @@ def test_winograd_training_path_equals_conv1d(kernel, time, dilation, outputs):
     x = torch.randn(4, time, 64, dtype=torch.float64, requires_grad=True)
     assert winograd.pays(x, kernel, dilation)
     expected = conv1d(convolution, x, kernel, dilation)
-    assert_same_function(convolution(x)[0], expected, [x, *convolution.parameters()], rtol=0, atol=1e-10)
-    assert_close(convolution.float()(x.float())[0], expected.float(), rtol=0, atol=5e-5)
+    assert_same_function(from_zeros(convolution, x), expected, [x, *convolution.parameters()], rtol=0, atol=1e-10)
+    assert_close(from_zeros(convolution.float(), x.float()), expected.float(), rtol=0, atol=5e-5)
 
 
 @given(kernel=st.sampled_from([2, 9, 300]), time=st.sampled_from([1, 20, 256, 530]))
 def test_long_convolution_equals_a_depthwise_conv1d(kernel, time):
-    long = randomise(LongConvolution(3, 3, kernel)).double()
+    long = randomise(LongKernel(3, 3, kernel)).double()
     e, h = (torch.randn(2, time, 3, dtype=torch.float64, requires_grad=True) for _ in range(2))
     taps = (4 / kernel) ** 0.5 * torch.exp(-4 / kernel * torch.arange(kernel, dtype=torch.float64))
     gated = F.pad((e * long.input_gate(e).sigmoid()).mT, (kernel - 1, 0))
@@ -90,7 +96,7 @@ def test_long_convolution_equals_a_depthwise_conv1d(kernel, time):
 def test_the_long_kernel_sets_the_receptive_field():
     model = random_model(long_kernel=11, tie_embeddings=False)
     (gradient,) = torch.autograd.grad(model(torch.arange(20)[None])[0][0, -1].sum(), model.embedding)
-    assert gradient.any(dim=1).sum() == model.config.receptive_field == 11
+    assert gradient.any(dim=1).sum() == model.receptive_field == 11
 
 
 @given(gain=st.sampled_from([None, 0.5]), scale=st.sampled_from([0, 1e-3, 1, 1e3]))

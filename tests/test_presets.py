@@ -3,14 +3,14 @@ from dataclasses import replace
 import pytest
 import torch
 import yaml
-from helpers import ROOT, metrics, random_tokens, randomise, summary
+from helpers import ROOT, metrics, random_tokens, randomise, summary, write_corpus
 
 import gcnn_lm
-from gcnn_lm.ablation.matching import make_comparable, model_sizes
+from gcnn_lm.ablation.matching import make_comparable
 from gcnn_lm.ablation.sweep_file import load_sweep
 from gcnn_lm.config.layers import PRESETS, load_config
-from gcnn_lm.model.language_model import LanguageModel
-from gcnn_lm.model.layers import CausalConvolution
+from gcnn_lm.model.language_model import LanguageModel, outline
+from gcnn_lm.model.mixers.convolution import CausalConvolution
 
 PAPER = {  # convolutions and receptive field, from Table 1 of Dauphin et al.
     "gcnn-8": (8, 25),
@@ -39,13 +39,36 @@ def test_the_papers_models_have_their_depth_and_reach(name):
     (gradient,) = torch.autograd.grad(hidden[0, -1].sum(), model.embedding)
     convolutions = sum(isinstance(module, CausalConvolution) for module in model.modules())
     assert (convolutions, gradient.any(dim=1).sum().item()) == PAPER[name]
-    assert config.receptive_field == PAPER[name][1]
+    assert model.receptive_field == PAPER[name][1]
+
+
+@pytest.mark.parametrize("name", PAPER)
+def test_the_papers_models_train_with_their_adaptive_heads(name, tmp_path):
+    """The vocabulary passes each preset's first two cutoffs."""
+    config = load_config(name)
+    words = [f"w{number}" for number in range(config.model.cutoffs[1] + 50)]
+    text = write_corpus(tmp_path / "text", train=[" ".join(words)], valid=[" ".join(words[::400])])
+    changes = {
+        "data.path": text,
+        "data.min_count": 1,
+        "train.max_steps": 2,
+        "train.batch_size": 1,
+        "out": tmp_path / "run",
+    }
+    found = gcnn_lm.train(replace(config, model=narrowed(config.model)), changes)
+    model = gcnn_lm.load(tmp_path / "run")
+    assert [start for start, _ in model.model.head.clusters] == config.model.cutoffs[:2]
+    assert model.step([0])[0].exp().sum() == pytest.approx(1, abs=1e-4)
+    assert model.perplexity(" ".join(words[::400])) == pytest.approx(found["valid_perplexity"], rel=1e-4)
 
 
 def test_small_has_the_benchmarks_size():
     config = load_config("small")
     blocks = 4 * (4 * 256 * 512 + 512 + 256 * 256 + 256)
-    assert model_sizes(config.model, 10_000) == {"stack_parameters": blocks, "parameters": blocks + 10_000 * 257 + 256}
+    assert outline(config.model, 10_000).sizes() == {
+        "stack_parameters": blocks,
+        "parameters": blocks + 10_000 * 257 + 256,
+    }
     assert (config.train.batch_size * config.train.window, config.train.softmax_samples) == (2048, None)
 
 

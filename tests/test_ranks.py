@@ -12,7 +12,7 @@ from torch.testing import assert_close
 
 from gcnn_lm.config.layers import load_config
 from gcnn_lm.corpus.prepare import prepare
-from gcnn_lm.training.batches import WindowDataModule
+from gcnn_lm.training.batches import TrainingBatches
 
 EXACT = {"model.dropout": 0, "model.embedding_dropout": 0, "train.valid_every": 10}
 # Plain, gentle momentum, where rounding stays rounding: Adam magnifies it in gradients that are nearly zero.
@@ -47,8 +47,10 @@ def test_two_ranks_with_an_adaptive_head_where_one_sees_no_rare_word(settings, t
     text = write_corpus(tmp_path / "text", train=[*lines, "x y", *lines, "y x"], valid=["a b x", "c"])
     changes = EXACT | {"data.path": text, "model.cutoffs": [4], "train.micro_batch_size": 2}
     config = load_config(settings, changes)
-    ranks = [WindowDataModule(prepare(config.data), config, 0, rank, 2) for rank in (0, 1)]
-    assert any(sum(data.batch(step).windows.max() > 4 for data in ranks) == 1 for step in range(30))
+    ranks = [TrainingBatches(prepare(config.data), config.train, 0, place=(rank, 2), accumulation=2) for rank in (0, 1)]
+    assert any(
+        sum(max(part.windows.max() for part in data.of_step(step)) > 4 for data in ranks) == 1 for step in range(30)
+    )
     code, _, err = finish(start("train", *flags(settings | changes | {"train.devices": 2})))
     assert code == 0 and err.count("run folder") == 1, err
     assert_same_to_rounding(settings["out"], train(changes | {"train.micro_batch_size": None}, "alone"))
@@ -83,11 +85,12 @@ def test_a_two_node_torchrun_job_is_stopped_and_resumes(settings, train):
 
 
 def test_slurm_tasks_prepare_once_and_agree_on_a_time_budget(command, settings, tmp_path):
+    """As `srun -n 2` starts them, which sets no SLURM_NTASKS_PER_NODE."""
     text = write_corpus(tmp_path / "text", train=["a b a c"] * 40, valid=["b"])
     timed = {name: value for name, value in settings.items() if name != "train.max_steps"}
     timed |= {"train.max_seconds": 0.5, "data.path": text, "data.cache": tmp_path / "cache"}
     job = os.environ | {"SLURM_JOB_ID": "1", "SLURM_NODELIST": "127.0.0.1", "MASTER_PORT": str(free_port())}
-    job |= {"SLURM_NTASKS": "2", "SLURM_NTASKS_PER_NODE": "2", "SLURM_STEP_NUM_TASKS": "2", "SLURM_STEP_NUM_NODES": "1"}
+    job |= {"SLURM_NTASKS": "2", "SLURM_STEP_NUM_TASKS": "2", "SLURM_STEP_NUM_NODES": "1"}
     tasks = [start("train", *flags(timed), env=job | {"SLURM_PROCID": n, "SLURM_LOCALID": n}) for n in "01"]
     assert [finish(task)[0] for task in tasks] == [0, 0]
     found, result = summary(timed["out"]), json.loads(command("evaluate", timed["out"], "--json")[1])

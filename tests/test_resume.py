@@ -3,8 +3,10 @@ import os
 import pickle
 import random
 import resource
+import shutil
 import signal
 import time
+from unittest.mock import Mock
 
 import pytest
 import torch
@@ -24,10 +26,10 @@ from helpers import (
 
 import gcnn_lm
 from gcnn_lm.errors import UserError
-from gcnn_lm.model.store import load_model, save_weights
-from gcnn_lm.training import validation
+from gcnn_lm.runs.run_folder import locked
+from gcnn_lm.runs.weights import load_model, save_model
+from gcnn_lm.training import memory, validation
 from gcnn_lm.training.module import LanguageModelModule
-from gcnn_lm.training.run_folder import locked
 
 CLOCKED = ("seconds", "tokens_per_second", "seconds_left")
 
@@ -47,13 +49,13 @@ def contents(folder):
 @pytest.fixture
 def after_step(monkeypatch):
     """Maps a step to what happens, once, at its end."""
-    actions, step = {}, LanguageModelModule.training_step
+    actions, step = {}, LanguageModelModule.optimizer_step
 
-    def training_step(self, batch):
-        step(self, batch)
-        actions.pop(self.progress.step, lambda _: None)(self)
+    def optimizer_step(self, *arguments):
+        step(self, *arguments)
+        actions.pop(self.steps_taken, lambda _: None)(self)
 
-    monkeypatch.setattr(LanguageModelModule, "training_step", training_step)
+    monkeypatch.setattr(LanguageModelModule, "optimizer_step", optimizer_step)
     return actions
 
 
@@ -83,7 +85,10 @@ def test_real_kills_end_with_the_uninterrupted_run(settings, train, request):
     assert_same_run(train(changes), train(changes, "uninterrupted"))
 
 
-@pytest.mark.parametrize("changes", [{}, {"model.kind": "lstm", "optim.name": "nesterov", "model.cutoffs": [9]}])
+@pytest.mark.parametrize(
+    "changes",
+    [{}, {"train.micro_batch_size": 4}, {"model.kind": "lstm", "optim.name": "nesterov", "model.cutoffs": [9]}],
+)
 def test_a_run_stopped_after_every_step_is_the_same_run(command, settings, train, after_step, changes):
     changes = changes | {"train.max_steps": 11, "train.valid_every": 4}
     for step in range(1, 12):
@@ -116,7 +121,7 @@ def test_a_crash_before_the_first_checkpoint_restarts_cleanly(train, after_step)
 
 def test_a_time_budget_counts_across_restarts(train, after_step):
     def spend(module):
-        module.progress.seconds = 999.9
+        module.trainer.callbacks[0].seconds = 999.9
         signal.raise_signal(signal.SIGTERM)
 
     after_step[5] = spend
@@ -224,11 +229,11 @@ def test_a_full_disk_while_saving_the_model_is_loud_and_leaves_nothing_behind(tr
     before = contents(folder)
     assert (folder / "model.safetensors").stat().st_mode == (folder / "config.json").stat().st_mode
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
-    model = load_model(folder).model
+    model, codec, _ = load_model(folder)
     resource.setrlimit(resource.RLIMIT_FSIZE, (1000, limits[1]))
     try:
         with pytest.raises(UserError, match=r"cannot write .*model\.safetensors: .*too large"):
-            save_weights(folder, model, {})
+            save_model(folder, model, codec, {})
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert contents(folder) == before
@@ -251,17 +256,78 @@ def test_divergence_stops_with_the_last_good_model(command, settings, after_step
     assert command("train", *arguments)[0] == 3 and contents(run) == before
 
 
-def test_a_rate_far_too_high_diverges(command, settings):
-    assert command("train", *flags(settings | {"optim.lr": 1000}))[0] == 3
-    assert gcnn_lm.load(settings["out"]).record["step"] == 0
+def test_a_run_that_diverges_at_once_claims_no_model(command, refused, settings):
+    code, _, err = command("train", *flags(settings | {"optim.lr": 1000}))
+    assert code == 3 and "no trained model" in err
+    assert "holds no model" in refused("evaluate", settings["out"])
 
 
-def test_running_out_of_gpu_memory_names_the_settings(refused, settings, after_step):
-    def run_out(_):
-        raise torch.OutOfMemoryError
+def test_a_run_stopped_before_its_first_validation_has_its_latest_weights(command, settings, after_step):
+    after_step[7] = send(signal.SIGTERM)
+    command("train", *flags(settings))
+    assert_identical(best_weights(settings["out"]), last_weights(settings["out"]))
+    assert gcnn_lm.load(settings["out"]).record["step"] == 7
 
-    after_step[1] = run_out
+
+@pytest.mark.parametrize("allocate", [lambda _: torch.empty(1 << 50), Mock(side_effect=torch.OutOfMemoryError)])
+def test_running_out_of_memory_names_the_settings_and_a_retry_may_change_them(
+    refused, settings, train, after_step, allocate
+):
+    after_step[1] = allocate
     assert "--train.micro_batch_size" in refused("train", *flags(settings))
+    assert summary(train({"train.batch_size": 4}))["identity"]["train.batch_size"] == 4
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [({"model.width": 8192}, "Lower --model.width"), ({"train.batch_size": 200_000}, "Lower --train.micro_batch_size")],
+)
+def test_a_run_that_cannot_fit_is_refused_before_it_takes_the_memory(refused, settings, monkeypatch, changes, message):
+    monkeypatch.setattr(memory, "usable_memory", lambda: 10**9)
+    assert message in refused("train", *flags(settings | changes))
+
+
+def test_a_deleted_model_is_made_again_and_a_damaged_one_is_named(command, refused, settings, train):
+    before = best_weights(run := train())
+    shutil.rmtree(run / "model")
+    code, _, err = command("train", *flags(settings))
+    assert code == 0 and "model is missing" in err and "already finished" not in err
+    assert_identical(best_weights(run), before)
+    weights = run / "model" / "model.safetensors"
+    weights.write_bytes(weights.read_bytes()[:-900] + bytes(500) + weights.read_bytes()[-400:])
+    assert "checksum" in refused("train", *flags(settings)) and "checksum" in refused("score", run, "-")
+
+
+@pytest.mark.parametrize("steps", [30, 40])
+def test_a_cut_metrics_file_is_made_valid(train, steps):
+    whole = metrics(run := train())
+    (run / "metrics.jsonl").write_bytes((run / "metrics.jsonl").read_bytes()[:-50])
+    assert [row for row in metrics(train({"train.max_steps": steps})) if row["step"] <= 30] == whole[:-1]
+
+
+def test_an_empty_summary_is_named(refused, train):
+    ((run := train()) / "summary.json").write_text("{}")
+    assert "summary.json is damaged" in refused("evaluate", run)
+
+
+def test_fine_tuning_keeps_what_is_stored_and_refuses_to_change_it(refused, settings, train):
+    source = train({"model.gate": "gtu", "model.dropout": 0.3}, "source")
+    tuned = {name: value for name, value in settings.items() if not name.startswith("model.")} | {"init_from": source}
+    assert "model.gate is gtu" in refused("train", *flags(tuned | {"model.gate": "glu"}))
+    assert gcnn_lm.configure(tuned).model == gcnn_lm.load(source).model.config
+    assert gcnn_lm.configure(gcnn_lm.configure(tuned, {"model.dropout": 0.1})).model.dropout == 0.1
+
+
+@pytest.mark.parametrize("out", ["tuned", None])
+def test_a_fine_tuned_run_outlives_its_source(command, settings, train, tmp_path, monkeypatch, out):
+    monkeypatch.chdir(tmp_path)
+    tuned = settings | {"init_from": train({"model.dropout": 0.3}, "source"), "out": out}
+    folder = gcnn_lm.train(tuned)["out"]
+    shutil.rmtree(tmp_path / "source")
+    assert "already finished" in command("train", *flags(tuned))[2]
+    extended = gcnn_lm.train(tuned, {"train.max_steps": 35})
+    assert (extended["out"], extended["steps"], extended["extended"]) == (folder, 35, True)
+    assert command("evaluate", folder)[0] == 0
 
 
 def test_fine_tuning_starts_from_the_weights_and_the_tokenizer(command, refused, run, tmp_path):

@@ -16,6 +16,8 @@ from helpers import (
     flags,
     last_weights,
     metrics,
+    random_model,
+    sentences,
     start,
     summary,
     write_corpus,
@@ -25,13 +27,16 @@ from hypothesis import strategies as st
 from torch.testing import assert_close
 
 import gcnn_lm
+from gcnn_lm.config import DataConfig, OptimConfig
 from gcnn_lm.config.layers import load_config
 from gcnn_lm.corpus.prepare import prepare
-from gcnn_lm.model import winograd
-from gcnn_lm.model.norm import RmsNorm
+from gcnn_lm.inference.perplexity import total_nats
+from gcnn_lm.model.kernels import winograd
+from gcnn_lm.model.kernels.norm import RmsNorm
 from gcnn_lm.processes import usable_cores
 from gcnn_lm.training.batches import Windows
-from gcnn_lm.training.fit import build_model
+from gcnn_lm.training.optimiser import make_optimiser
+from gcnn_lm.training.validation import HeldOutPieces, MeanLoss
 
 NO_DROPOUT = {"model.dropout": 0, "model.embedding_dropout": 0}
 
@@ -39,7 +44,10 @@ NO_DROPOUT = {"model.dropout": 0, "model.embedding_dropout": 0}
 def test_the_scripts_train_and_evaluate(settings):
     code, out, err = finish(start(ROOT / "train.py", *flags(settings), command=[sys.executable]))
     assert code == 0 and "validation perplexity" in out, err
-    assert all(word in err for word in ("fp32", "parameters", "30 steps", "run folder", "cache"))
+    assert all(
+        word in err
+        for word in ("fp32", "training tokens", "vocabulary", "parameters", "30 steps", "epochs", "run folder", "cache")
+    )
     assert "\r" not in err and "Warning" not in err
     code, out, _ = finish(start(ROOT / "evaluate.py", settings["out"], "--json", command=[sys.executable]))
     assert json.loads(out)["perplexity"] == pytest.approx(summary(settings["out"])["valid_perplexity"], rel=1e-5)
@@ -73,7 +81,8 @@ def test_steps_equal_a_plain_torch_loop(settings, train):
     changes |= {"optim.embedding_lr_scale": 1, "optim.decay_share": 0.5}
     config = load_config(settings, changes)
     corpus = prepare(config.data)
-    model, windows = build_model(config, corpus), Windows(corpus.split("train").stream, 16, seed=0)
+    model = gcnn_lm.LanguageModelModule(config, corpus.codec).model
+    windows = Windows(corpus.split("train").stream, 16, seed=0)
     optimiser, expected = torch.optim.AdamW(model.parameters(), betas=(0.9, 0.99), weight_decay=0), []
     for step, factor in enumerate([1 / 3, 2 / 3, 1, 1, 1, 1, 0.8, 0.6, 0.4, 0.2]):
         batch = torch.from_numpy(windows.batch(step, 8))
@@ -112,6 +121,64 @@ def test_the_best_model_is_kept_and_judged_on_the_whole_split(train, tmp_path, c
     result = json.loads(command("evaluate", run, "--json")[1])
     assert (result["step"], result["tokens"], metrics(run)[-1]["valid_tokens"]) == (5, 45, 7)
     assert result["nll"] == pytest.approx(summary(run)["valid_loss"])
+
+
+def test_the_last_line_names_the_step_that_is_kept(command, settings, tmp_path):
+    folder = write_corpus(tmp_path / "text", train=["a b c d"] * 50, valid=["d c b a"] * 9)
+    out = command("train", *flags(settings | {"data.path": folder, "train.valid_every": 5}))[1]
+    assert f"{summary(settings['out'])['valid_perplexity']:.2f} for the model of step 5," in out
+
+
+def test_the_validation_sample_stands_for_the_whole_split(train, tmp_path):
+    valid = ["the o1 s2 very v5"] * 150 + sentences(1500, seed=5)  # it opens with pages that are unlike the rest
+    text = write_corpus(tmp_path / "text", train=sentences(600), valid=valid)
+    run = train({"data.path": text, "train.valid_tokens": 800})
+    assert metrics(run)[-1]["valid_tokens"] == 800
+    assert metrics(run)[-1]["valid_loss"] == pytest.approx(summary(run)["valid_loss"], rel=0.05)
+
+
+@pytest.mark.parametrize("kind", ["plain", "long", "sentences", "token-memory", "lstm"])
+@given(most=st.sampled_from([None, 1, 70, 200]), ranks=st.integers(2, 5))
+def test_ranks_share_validation_without_changing_it(corpus, kind, most, ranks):
+    prepared, model = (
+        prepare(DataConfig(path=str(corpus), tokenizer="word", vocab_size=23)),
+        random_model(**KINDS[kind]),
+    )
+
+    def totals(*place):
+        loss = MeanLoss()
+        for piece in HeldOutPieces(prepared, "valid", most, place):
+            loss.add(model, piece)
+        return np.array([loss.nats, loss.tokens])
+
+    stream = prepared.split("valid").stream
+    assert sum(totals(rank, ranks) for rank in range(ranks)) == pytest.approx(totals(0, 1))
+    assert totals(0, 1)[1] == (most or len(stream) - 1)
+    assert most or totals(0, 1)[0] == pytest.approx(total_nats(model, stream))
+
+
+def test_the_optimisers_groups():
+    model = random_model(weight_norm=True, long_kernel=4, embedding_width=6)
+    groups = make_optimiser(model, OptimConfig(lr=1, embedding_lr_scale=3, weight_decay=0.25)).param_groups
+    found = {
+        name: (g["lr"], g["weight_decay"])
+        for name, p in model.named_parameters()
+        for g in groups
+        if any(p is q for q in g["params"])
+    }
+    assert len(found) == sum(len(group["params"]) for group in groups) == len(list(model.parameters()))
+    convolution = "blocks.0.layers.0.convolution."
+    expected = {
+        "head.weight": (3, 0.5),
+        "head.bias": (3, 0),
+        "output_norm.weight": (3, 0),
+        f"{convolution}parametrizations.weight.original1": (1, 0.25),
+        f"{convolution}parametrizations.weight.original0": (1, 0),
+        f"{convolution}bias": (1, 0),
+        "to_head.weight": (1, 0.25),
+        "long.gain": (1, 0),
+    }
+    assert {name: found[name] for name in expected} == expected
 
 
 def test_splits_shorter_than_a_window_work(train, tmp_path):

@@ -4,6 +4,7 @@ import shutil
 import subprocess
 import sys
 from collections import Counter
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -16,7 +17,7 @@ from gcnn_lm.config import DataConfig
 from gcnn_lm.corpus.prepare import prepare
 from gcnn_lm.inference.sampling import Sampling
 from gcnn_lm.inference.scoring import line_log_probs
-from gcnn_lm.model.store import save_description, save_weights
+from gcnn_lm.runs.weights import save_model
 
 LINES = ["w1 w2 w3 w1 w2 w4 w1 w9 w1 w3 w2", "", "w5", "w1 w2 zzz", "w5"]
 
@@ -26,8 +27,7 @@ def model(request, tmp_path):
     """Every kind of model with random weights, through its files."""
     text = write_corpus(tmp_path / "text", train=[" ".join(f"w{n}" for n in range(21))] * 2, valid=["w1"])
     network = random_model(**KINDS[request.param]).float()
-    save_description(tmp_path, network, prepare(DataConfig(path=str(text), tokenizer="word")).codec)
-    save_weights(tmp_path, network, {})
+    save_model(tmp_path, network, prepare(DataConfig(path=str(text), tokenizer="word")).codec, {})
     loaded, tokens = gcnn_lm.load(tmp_path, device="cpu"), torch.arange(9)[None]
     assert_close(*(m.head.log_probs(m(tokens)[0][0]) for m in (loaded.model, network)))
     return loaded
@@ -148,6 +148,42 @@ def test_score_warns_once_about_unknown_words(command, run, tmp_path):
     assert scored(command, run, tmp_path, text)[1] == ""
 
 
+def test_a_short_text_of_unknown_words_draws_a_notice(command, run, tmp_path):
+    assert "100% of the words in the text are unknown" in scored(command, run, tmp_path, "THE S1")[1]
+    assert "a line of the text" in scored(command, run, tmp_path, "\n".join([*sentences(50), "THE S1", ""]))[1]
+    assert "the context are unknown" in scored(command, run, tmp_path, "the", "--context", "THE S1")[1]
+    assert "the prompt are unknown" in command("generate", run, "--prompt", "THE S1")[2]
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("docs.jsonl", '{"id": "a", "text": "the s1"}\n{"id": "b", "text": ""}\n{"id": "c", "text": "v2"}\n'),
+        ("docs.csv", "id,text\na,the s1\nb,\nc,v2\n"),
+        ("wrapped.txt", "<s> the s1 </s>\n<s> </s>\n<s> v2 </s>\n"),
+    ],
+)
+def test_score_reads_the_text_and_not_its_wrapping(command, run, tmp_path, name, content):
+    (tmp_path / name).write_text(content)
+    found = [json.loads(line) for line in command("score", run, tmp_path / name)[1].splitlines()]
+    assert found == scored(command, run, tmp_path, "the s1\n\nv2\n")[0]
+
+
+def test_lines_have_a_perplexity_and_other_lists_are_refused(run):
+    model = gcnn_lm.load(run)
+    assert model.perplexity(["the s1", "<s> v1 </s>\n"]) == model.perplexity("the s1\nv1")
+    for call in (lambda: model.score("a", context=["b"]), lambda: model.generate(["a"]), lambda: model.score([1])):
+        with pytest.raises(gcnn_lm.UserError, match="must be one string"):
+            call()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs /dev/full")
+def test_a_full_disk_behind_standard_output_is_named(run, corpus):
+    with Path("/dev/full").open("w") as full:
+        code, _, err = finish(start("score", run, corpus / "valid.txt", stdout=full))
+    assert (code, err) == (2, "gcnn-lm score: cannot write to standard output: No space left on device.\n")
+
+
 def test_score_answers_line_by_line_and_ends_quietly(run):
     job = start("score", run, stdin=subprocess.PIPE)
     for line in ("the s1", "the"):
@@ -192,6 +228,10 @@ def test_other_mistakes(refused, run, tmp_path):
     assert "cannot read" in refused("score", run, tmp_path / "none.txt")
     (tmp_path / "latin.txt").write_bytes(b"caf\xe9\n")
     assert "--encoding" in refused("score", run, tmp_path / "latin.txt")
+    (tmp_path / "wide.txt").write_bytes("the s1\n".encode("utf-16-le"))
+    assert "--encoding utf-16-le" in refused("score", run, tmp_path / "wide.txt")
+    (tmp_path / "long.jsonl").write_text('{"text": "two\\nlines"}')
+    assert "not one line" in refused("score", run, tmp_path / "long.jsonl")
     for option, value in (("temperature", -1), ("top_p", 0), ("top_p", 1.5), ("top_k", 0), ("samples", 0)):
         assert option in refused("generate", run, f"--{option}={value}")
     path = shutil.copytree(run / "model", tmp_path / "model") / "config.json"

@@ -5,23 +5,21 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-import torch
-
-from gcnn_lm.ablation.sweep_folder import RESULT
 from gcnn_lm.config import Config
 from gcnn_lm.errors import Diverged
 from gcnn_lm.files import write_json
 from gcnn_lm.inference.evaluation import evaluate
+from gcnn_lm.inference.trained import TrainedModel
+from gcnn_lm.runs.run_folder import RunFolder
+from gcnn_lm.runs.sweep_folder import RESULT
 from gcnn_lm.training.launch import launch
 from gcnn_lm.training.ranks import Ranks
-from gcnn_lm.training.run_folder import RunFolder
 
 
 def run_cell(config: Config, is_final: bool) -> dict[str, Any]:
     """Only a final cell is scored on the test split."""
     assert config.out is not None
     folder, start = RunFolder(Path(config.out)), time.monotonic()
-    torch.compiler.reset()  # or a worker would reach the limit on recompilations after a few arms
     with suppress(Diverged):
         launch(config, Ranks())  # alone, even where srun started several shards
     summary = folder.summary()
@@ -30,6 +28,6 @@ def run_cell(config: Config, is_final: bool) -> dict[str, Any]:
         result["valid_loss"] = summary["valid_loss"]
         if is_final:
             device = "cpu" if config.train.devices == "cpu" else "auto"
-            result["test"] = evaluate(folder.path, "test", device=device)
+            result["test"] = evaluate(TrainedModel(folder.path, device, trust_code=True), "test")
     write_json(folder.path / RESULT, result | {"wall_seconds": time.monotonic() - start})
     return result

@@ -11,12 +11,12 @@ from matplotlib.ticker import EngFormatter, MaxNLocator, PercentFormatter
 
 from gcnn_lm.ablation.results import ArmResults, Results, Run
 from gcnn_lm.gates import GATES
+from gcnn_lm.plugins import MIXERS
 
 # Okabe and Ito's colours, then three of Paul Tol's: both sets are made for colour-blind readers.
 COLOURS = ["#0072B2", "#D55E00", "#CC79A7", "#009E73", "#E69F00", "#000000", "#56B4E9", "#882255", "#999933", "#332288"]
 MARKERS = "os^DvPX<>*"
 LINES = ["-", "--", ":", "-."]
-UNITS = [*GATES, "lstm"]
 
 Style = dict[str, Any]
 Curve = tuple[Sequence[Any], Sequence[Any]]
@@ -51,9 +51,7 @@ def draw_panels(results: Results, probes: dict[str, Any]) -> Iterator[Panel]:
             yield Panel(section, "learning-rate", "The rate search. A rate that diverged has no point.", figure)
         for x, label in (("tokens", "training tokens"), ("seconds", "training seconds")):
             figure = lines(lambda arm, x=x: _learning_curve(arm, x), label, "validation perplexity")  # type: ignore[misc]
-            yield Panel(
-                "Learning curves", f"learning-{x}", f"Against {x}, on the start of the validation split.", figure
-            )
+            yield Panel("Learning curves", f"learning-{x}", f"Against {x}, on the validation sample.", figure)
 
         section = "Gradient flow"
         for figure_name, what in (("weight_grad_norm", "weight"), ("input_grad_norm", "input")):
@@ -77,7 +75,7 @@ def draw_panels(results: Results, probes: dict[str, Any]) -> Iterator[Panel]:
         figure = bars(lambda arm: arm.plan["stack_parameters"], "stack parameters")
         yield Panel(section, "size", "Parameters without the embedding and the head.", figure)
 
-    gate_styles = {gate: _style(UNITS.index(gate)) for gate in probes}
+    gate_styles = {gate: _style(_units(results.arms).index(gate)) for gate in probes}
     for start, words in (("shared", "one initial gain for all gates"), ("own", "each gate's own initial gain")):
         curves = {gate: (probe["depths"], probe[start]) for gate, probe in probes.items()}
         figure = _lines(curves, gate_styles, "stack depth", "gradient norm at the input")
@@ -89,14 +87,20 @@ def _style(index: int, variant: int = 0) -> Style:
     return {"color": COLOURS[index % len(COLOURS)], "marker": MARKERS[(index + variant) % len(MARKERS)], "ls": line}
 
 
+def _units(arms: list[ArmResults]) -> list[str]:
+    """The built-in gates and mixers, then the plug-ins."""
+    return list(dict.fromkeys([*GATES, *list(MIXERS)[1:], *(arm.plan["gate"] for arm in arms)]))
+
+
 def _styles(arms: list[ArmResults]) -> dict[str, Style]:
     """A gate keeps its colour in every report. Where all arms share one gate, colour tells the arms apart instead."""
+    units = _units(arms)
     if len({arm.plan["gate"] for arm in arms}) == 1:
-        return {arm.name: _style(UNITS.index(arm.plan["gate"]) + index) for index, arm in enumerate(arms)}
+        return {arm.name: _style(units.index(arm.plan["gate"]) + index) for index, arm in enumerate(arms)}
     seen: Counter[str] = Counter()
     styles = {}
     for arm in arms:
-        styles[arm.name] = _style(UNITS.index(arm.plan["gate"]), variant=seen[arm.plan["gate"]])
+        styles[arm.name] = _style(units.index(arm.plan["gate"]), variant=seen[arm.plan["gate"]])
         seen[arm.plan["gate"]] += 1
     return styles
 
@@ -108,7 +112,9 @@ def _mean_over_seeds(arm: ArmResults, values: Callable[[Run], list[Any]]) -> np.
 
 
 def _learning_curve(arm: ArmResults, x: str) -> Curve:
-    points = _mean_over_seeds(arm, lambda run: [(m[x], m["valid_loss"]) for m in run.metrics if "valid_loss" in m])
+    points = _mean_over_seeds(
+        arm, lambda run: [(row[x], row["valid_loss"]) for row in run.metrics if {x, "valid_loss"} <= row.keys()]
+    ).reshape(-1, 2)
     return points[:, 0].tolist(), np.exp(points[:, 1]).tolist()
 
 
@@ -121,7 +127,7 @@ def _layer_curve(arm: ArmResults, value: Callable[[dict[str, Any]], Any], moment
     def layers(run: Run) -> list[Any]:
         warm = min(run.summary["identity"]["optim.warmup_steps"], run.summary["steps"])
         diagnosed = [row["gradients"] for row in run.metrics if "gradients" in row and row["step"] >= warm]
-        return [value(layer) for layer in diagnosed[moment]]
+        return [value(layer) for layer in diagnosed[moment]] if diagnosed else []
 
     means = _mean_over_seeds(arm, layers).tolist()
     return range(len(means)), means

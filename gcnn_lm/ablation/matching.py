@@ -5,13 +5,11 @@ import logging
 import math
 from dataclasses import replace
 
-import torch
-
 from gcnn_lm.ablation.sweep_file import Arm, Sweep
 from gcnn_lm.config import ModelConfig
 from gcnn_lm.config.layers import load_config
 from gcnn_lm.errors import UserError
-from gcnn_lm.model.language_model import LanguageModel
+from gcnn_lm.model.language_model import outline
 
 log = logging.getLogger(__name__)
 
@@ -19,13 +17,8 @@ TOLERANCE = 1.02  # largest over smallest
 WIDEST = 1 << 16
 
 
-def model_sizes(config: ModelConfig, vocab_size: int = 2) -> dict[str, int]:
-    with torch.device("meta"):
-        return LanguageModel(config, vocab_size, end_id=0, window=1).sizes()
-
-
 def stack_parameters(config: ModelConfig) -> int:
-    return model_sizes(config)["stack_parameters"]
+    return outline(config).sizes()["stack_parameters"]
 
 
 def make_comparable(sweep: Sweep, target: int | None = None) -> Sweep:
@@ -57,13 +50,14 @@ def _matched(arm: Arm, target: int) -> Arm:
     def size(inner_width: int) -> int:
         return stack_parameters(replace(model, inner_width=inner_width))
 
-    above = bisect.bisect_left(range(WIDEST), target, lo=2, key=size)
+    bound = next((width for width in (2**n for n in range(2, 16)) if size(width) >= target), WIDEST)
+    above = bisect.bisect_left(range(bound), target, lo=max(2, bound // 2), key=size)
     nearest = min(above - 1, above, key=lambda inner_width: abs(size(inner_width) - target))
     return arm._replace(config=replace(arm.config, model=replace(model, inner_width=nearest)))
 
 
 def _with_one_window(arms: list[Arm]) -> list[Arm]:
-    needed = 2 * max(arm.config.model.context_to_train for arm in arms)
+    needed = 2 * max(outline(arm.config.model).context_to_train for arm in arms)
     if "train.window" in arms[0].swept or needed <= arms[0].config.train.window:
         return arms
     window = 32 * math.ceil(needed / 32)

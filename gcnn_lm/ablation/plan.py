@@ -4,16 +4,18 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from gcnn_lm.ablation.matching import make_comparable, model_sizes, require_equal_sizes
+from gcnn_lm.ablation.matching import make_comparable, require_equal_sizes
 from gcnn_lm.ablation.sweep_file import Arm, Sweep
-from gcnn_lm.ablation.sweep_folder import FORMAT_VERSION, SweepFolder
 from gcnn_lm.config import DataConfig
+from gcnn_lm.config.budget import Budget
 from gcnn_lm.corpus.prepare import prepare, with_absolute_paths
 from gcnn_lm.corpus.prepared import Corpus
 from gcnn_lm.errors import UserError
 from gcnn_lm.files import write_json
-from gcnn_lm.training.optimiser import Budget
-from gcnn_lm.training.run_folder import differences, run_identity
+from gcnn_lm.model.checks import probe_plugins, refuse_idle_settings
+from gcnn_lm.model.language_model import outline
+from gcnn_lm.runs.run_folder import MISREAD, differences, run_identity
+from gcnn_lm.runs.sweep_folder import FORMAT_VERSION, SweepFolder
 
 REPORT_FILES = ("results.csv", "results.md", "report.html", "figures", "probe.json", "arms")
 
@@ -21,11 +23,18 @@ REPORT_FILES = ("results.csv", "results.md", "report.html", "figures", "probe.js
 def make_plan(sweep: Sweep, folder: SweepFolder) -> tuple[Sweep, dict[str, Any]]:
     """The sweep with its arms made comparable, and its plan. Nothing is written to the folder."""
     earlier = folder.plan() if folder.plan_path.exists() else {}
+    for arm in sweep.arms:
+        try:
+            probe_plugins(arm.config.model)
+            if arm.name not in earlier.get("arms", {}):
+                refuse_idle_settings(arm.config.model)
+        except UserError as error:
+            raise UserError(f"in the arm '{arm.name}', {error}") from error
     sweep = make_comparable(sweep, earlier.get("target_parameters"))
     corpora: dict[DataConfig, Corpus] = {}
     arms, entries = [], {}
     for arm in sweep.arms:
-        data = with_absolute_paths(arm.config.data)
+        data = replace(with_absolute_paths(arm.config.data), rules=earlier.get("rules", arm.config.data.rules))
         corpus = corpora[data] = corpora.get(data) or prepare(data)
         if corpus.folder == Path(data.path or "") and any(
             k.startswith("data.") for k in arm.swept.keys() - {"data.path"}
@@ -41,6 +50,7 @@ def make_plan(sweep: Sweep, folder: SweepFolder) -> tuple[Sweep, dict[str, Any]]
         "format_version": FORMAT_VERSION,
         "name": sweep.name,
         "corpus": sweep.arms[0].config.data.train or sweep.arms[0].config.data.path,
+        "rules": arms[0].config.data.rules,
         "baseline": sweep.baseline,
         "match": sweep.match,
         "target_parameters": entries[sweep.baseline]["stack_parameters"],
@@ -57,7 +67,7 @@ def save_plan(plan: dict[str, Any], folder: SweepFolder) -> None:
 
 
 def _entry(arm: Arm, corpus: Corpus) -> dict[str, Any]:
-    config = arm.config
+    config, model = arm.config, outline(arm.config.model, corpus.manifest["vocab_size"])
     identity = run_identity(config, corpus) | config.budget()
     del identity["seed"]
     steps = Budget.plan(config.train, corpus.split("train").tokens).steps or 0
@@ -65,10 +75,10 @@ def _entry(arm: Arm, corpus: Corpus) -> dict[str, Any]:
         "swept": arm.swept,
         "gate": config.model.unit_name,
         "inner_width": None if config.model.blocks else config.model.inner_width or config.model.width,
-        **model_sizes(config.model, corpus.manifest["vocab_size"]),
-        "receptive_field": config.model.receptive_field,
+        **model.sizes(),
+        "receptive_field": model.receptive_field,
         "steps": steps,
-        "tokens": steps * config.train.batch_size * config.train.window,
+        "tokens": steps * config.train.tokens_per_step,
         "tokens_per_word": {name: corpus.split(name).tokens / corpus.split(name).words for name in ("valid", "test")},
         "identity": identity,
     }
@@ -92,9 +102,9 @@ def _joined(plan: dict[str, Any], folder: SweepFolder) -> dict[str, Any]:
         wanted = {key: value for key, value in arm["identity"].items() if key not in varied}
         changed += differences(peer["identity"], wanted)
     if changed:
-        raise UserError(
-            f"{folder.path} holds a different sweep: {'; '.join(dict.fromkeys(changed))}. Choose another --out."
-        )
+        misread = f" {MISREAD}" if earlier["rules"] == 1 and "the corpus differs" in changed else ""
+        listed = "; ".join(dict.fromkeys(changed))
+        raise UserError(f"{folder.path} holds a different sweep: {listed}. Choose another --out.{misread}")
     arms = earlier["arms"] | plan["arms"]
     if plan["match"] == "parameters":
         require_equal_sizes({name: arm["stack_parameters"] for name, arm in arms.items()})

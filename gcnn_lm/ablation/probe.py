@@ -4,10 +4,9 @@ import numpy as np
 import torch
 
 from gcnn_lm.config import ModelConfig
-from gcnn_lm.gates import GATES
 from gcnn_lm.inference.diagnostics import diagnose
+from gcnn_lm.model.gated_unit import find_gate
 from gcnn_lm.model.language_model import LanguageModel
-from gcnn_lm.model.layers import GatedConvolution
 
 DEPTHS = (1, 2, 4, 8, 16, 32)
 SEEDS = 3
@@ -20,7 +19,7 @@ def probe(gate: str) -> dict[str, list[float]]:
         return {
             "depths": list(DEPTHS),
             "shared": [_gradient(gate, depth, gain=1.0) for depth in DEPTHS],
-            "own": [_gradient(gate, depth, gain=GATES[gate].gain) for depth in DEPTHS],
+            "own": [_gradient(gate, depth, gain=find_gate(gate).gain) for depth in DEPTHS],
         }
 
 
@@ -34,8 +33,7 @@ def _gradient(gate: str, depth: int, gain: float) -> float:
         sample = torch.randint(VOCABULARY, (2, 129))  # an untrained stack cannot tell text from noise
         model = LanguageModel(config, VOCABULARY, end_id=0, window=128)
         model.get_parameter("embedding").data.normal_()  # the gains assume unit variance
-        for layer in model.modules():
-            if isinstance(layer, GatedConvolution):
-                layer.convolution.weight.data *= gain / GATES[gate].gain
-        norms.append(diagnose(model, sample)["gradients"][0]["input_grad_norm"])
+        for mixer in model.mixers:
+            mixer.get_parameter("convolution.weight").data *= gain / find_gate(gate).gain
+        norms.append(diagnose(model, sample.numpy())["gradients"][0]["input_grad_norm"])
     return float(np.exp(np.log(norms).mean()))

@@ -5,6 +5,7 @@ import csv
 import io
 import json
 import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,9 +14,9 @@ import matplotlib
 
 from gcnn_lm.ablation.figures import Panel, draw_panels
 from gcnn_lm.ablation.results import ArmResults, Results
-from gcnn_lm.ablation.sweep_folder import SweepFolder
 from gcnn_lm.files import read_json, replacing, write_json, write_text
 from gcnn_lm.gates import GATES
+from gcnn_lm.runs.sweep_folder import SweepFolder
 
 PAPER_GATES = ["glu", "gtu", "tanh", "relu"]
 TEST_FIGURES = ["nll", "perplexity", "word_perplexity", "bits_per_byte", "unknown_rate"]
@@ -29,7 +30,8 @@ class Report(NamedTuple):
     notes: list[str]
 
 
-def write_report(folder: SweepFolder) -> Report:
+def write_report(folder: SweepFolder, trusts: Callable[[str], bool] = lambda _: False) -> Report:
+    """`trusts` says whether a plug-in gate may be imported, for a depth probe that is not stored yet."""
     folder.plan()  # before the lock, which would make a mistyped folder
     with folder.lock():
         results = Results(folder)
@@ -39,7 +41,10 @@ def write_report(folder: SweepFolder) -> Report:
         write_text(folder.path / "results.csv", _csv(results))
         write_text(folder.path / "results.md", _markdown(report))
         with matplotlib.rc_context({"font.size": 9, "pdf.fonttype": 42, "svg.hashsalt": "gcnn-lm"}):
-            panels = [_save(panel, folder.path / "figures") for panel in draw_panels(results, _probes(results, folder))]
+            panels = [
+                _save(panel, folder.path / "figures")
+                for panel in draw_panels(results, _probes(results, folder, trusts))
+            ]
         templates = jinja2.Environment(loader=jinja2.PackageLoader("gcnn_lm.ablation", "."), autoescape=True)
         page = templates.get_template("report.html").render(
             report=report, plan=results.plan, baseline=results.baseline.plan, panels=panels
@@ -62,17 +67,18 @@ def _row(results: Results, arm: ArmResults) -> list[str]:
     ]
 
 
-def _probes(results: Results, folder: SweepFolder) -> dict[str, Any]:
-    """Kept in the folder, so that a rebuilt report needs no torch."""
-    gates = [gate for gate in GATES if any(arm.plan["gate"] == gate for arm in results.arms)]
+def _probes(results: Results, folder: SweepFolder, trusts: Callable[[str], bool]) -> dict[str, Any]:
+    """Kept in the folder, so that a rebuilt report needs no torch and runs no plug-in."""
+    used = [arm.plan["gate"] for arm in results.arms if arm.plan["gate"] == arm.plan["identity"]["model.gate"]]
+    gates = [gate for gate in dict.fromkeys([*GATES, *used]) if gate in used]
     gates = gates if len(gates) > 1 else list(dict.fromkeys(PAPER_GATES + gates))
     path = folder.path / "probe.json"
     stored = read_json(path) if path.exists() else {}
-    if missing := [gate for gate in gates if gate not in stored]:
+    if missing := [gate for gate in gates if gate not in stored and (gate in GATES or trusts(gate))]:
         from gcnn_lm.ablation.probe import probe
 
         write_json(path, stored | {gate: probe(gate) for gate in missing})
-    return {gate: probe for gate, probe in read_json(path).items() if gate in gates}
+    return {gate: probe for gate, probe in (read_json(path) if path.exists() else {}).items() if gate in gates}
 
 
 def _save(panel: Panel, folder: Path) -> dict[str, str]:

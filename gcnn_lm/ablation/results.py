@@ -1,6 +1,5 @@
 """Reads a sweep folder into results for each arm, and words the verdict."""
 
-import json
 import math
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,9 +7,11 @@ from statistics import fmean
 from typing import Any
 
 from gcnn_lm.ablation.statistics import Comparison, Estimate, compare, estimate
-from gcnn_lm.ablation.sweep_folder import RESULT, SweepFolder
-from gcnn_lm.files import read_json, reading
+from gcnn_lm.files import read_json
 from gcnn_lm.inference.caveats import caveats
+from gcnn_lm.runs.metrics import read_metrics
+from gcnn_lm.runs.run_folder import RunFolder
+from gcnn_lm.runs.sweep_folder import RESULT, SweepFolder
 
 
 @dataclass
@@ -54,9 +55,8 @@ class Results:
         runs = {}
         for seed in self.plan["seeds"]:
             if ((cell := folder.final_cell(name, seed)) / RESULT).exists():
-                with reading(cell / "metrics.jsonl"):
-                    metrics = [json.loads(line) for line in (cell / "metrics.jsonl").read_bytes().splitlines()]
-                runs[seed] = Run(cell, read_json(cell / RESULT), read_json(cell / "summary.json"), metrics)
+                run = RunFolder(cell)
+                runs[seed] = Run(cell, read_json(cell / RESULT, ["status"]), run.summary(), read_metrics(run.metrics))
                 if runs[seed].summary["extended"]:  # it followed another schedule
                     self.left_out.append(runs.pop(seed).folder)
         search = read_json(folder.search(name)) if folder.search(name).exists() else {}
@@ -93,7 +93,7 @@ class Results:
         if best is not self.baseline:
             if (found := self.comparison(best)) is None:
                 return f"; the baseline, {self.baseline.name}, has no finished run to pair it with"
-            if found.p_value is None:
+            if found.ratio.low is None:
                 return "; one seed cannot show whether that is more than noise"
             link = "from" if found.finding == "not distinguishable" else "than"
             return f"; on test it is {found.finding} {link} {self.baseline.name} (ratio {found.ratio.text('.3f')})"

@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from gcnn_lm.ablation.sweep_file import SEARCH_SEED, Arm, Sweep
-from gcnn_lm.ablation.sweep_folder import RESULT, SweepFolder
 from gcnn_lm.ablation.workers import Slots, Submit, start_workers
 from gcnn_lm.config.layers import load_config
 from gcnn_lm.files import read_json, write_json
+from gcnn_lm.runs.sweep_folder import RESULT, SweepFolder
 
 log = logging.getLogger(__name__)
 

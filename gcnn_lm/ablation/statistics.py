@@ -28,7 +28,6 @@ class Estimate(NamedTuple):
 
 class Comparison(NamedTuple):
     ratio: Estimate  # of this arm's perplexity to the baseline's
-    p_value: float | None  # corrected
     finding: str
 
 
@@ -42,17 +41,12 @@ def estimate(values: Sequence[float], confidence: float = CONFIDENCE) -> Estimat
 
 
 def compare(losses: Mapping[int, float], baseline: Mapping[int, float], comparisons: int) -> Comparison | None:
-    """A t test on the seeds that both finished. Bonferroni's correction widens the interval as it raises the p-value,
-    so the two always agree."""
+    """A paired t interval over the seeds that both finished, widened by Bonferroni's correction."""
     differences = [losses[seed] - baseline[seed] for seed in sorted(losses.keys() & baseline.keys())]
     if not differences:
         return None
     difference = estimate(differences, 1 - (1 - CONFIDENCE) / comparisons)
     if difference.low is None or difference.high is None:
-        return Comparison(difference.exp(), None, "one seed: no test")
-    if np.ptp(differences) == 0:  # the t statistic is undefined
-        p_value = float(difference.mean == 0)
-    else:
-        p_value = min(1.0, comparisons * float(stats.ttest_1samp(differences, 0).pvalue))
+        return Comparison(difference.exp(), "one seed: no test")
     finding = "better" if difference.high < 0 else "worse" if difference.low > 0 else "not distinguishable"
-    return Comparison(difference.exp(), p_value, finding)
+    return Comparison(difference.exp(), finding)

@@ -1,4 +1,4 @@
-"""Long-lived worker processes, one for each GPU or core, so that imports are paid for once."""
+"""Long-lived worker processes, so that imports and compilation are paid for once."""
 
 import logging
 import multiprocessing
@@ -21,13 +21,17 @@ from gcnn_lm.processes import (
     on_stop_signal,
     raise_stopped,
     show_notices,
-    signal_children,
-    usable_cores,
+    stop_children,
+    usable_memory,
+    usable_threads,
 )
 
 Submit = Callable[[Config, bool], Future[dict[str, Any]]]  # queues a cell: its settings, and whether it is final
 
 SECONDS_TO_SAVE = 8
+SMALL_CELL = 30_000_000 * 8192  # parameters times tokens in a step
+BYTES_PER_SMALL_CELL = 7 << 30
+MOST_CELLS_PER_GPU = 4
 
 _closing: Event  # in a worker: set once the sweep is ending
 
@@ -37,17 +41,26 @@ class Slots(NamedTuple):
     threads: int
 
 
-def find_slots(config: TrainConfig, workers: int | None) -> Slots:
+def find_slots(config: TrainConfig, workers: int | None, largest_cell: int) -> Slots:
+    """`largest_cell` is its parameters times its tokens in a step."""
     import torch
 
     from gcnn_lm.model.hardware import choose_device
 
-    if choose_device(config.devices).type == "cpu":
-        count = workers or max(1, usable_cores() // (config.threads or 1))
-        return Slots([None] * count, config.threads or max(1, usable_cores() // count))
+    device = choose_device(config.devices, training=True)
+    if device.type != "cuda":
+        count = workers or (max(1, usable_threads() // (config.threads or 1)) if device.type == "cpu" else 1)
+        return Slots([None] * count, config.threads or max(1, usable_threads() // count))
     found = torch.cuda.device_count()
     visible = os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(map(str, range(found)))).split(",")
-    return Slots([visible[index % found] for index in range(workers or found)], config.threads or 1)
+    # A small cell leaves its GPU waiting for the host, so others fill the gaps.
+    fitting = min(
+        torch.cuda.get_device_properties(0).total_memory // BYTES_PER_SMALL_CELL,
+        usable_memory() // BYTES_PER_SMALL_CELL // found,
+        usable_threads() // found,
+    )
+    per_gpu = max(1, min(MOST_CELLS_PER_GPU, fitting)) if largest_cell <= SMALL_CELL else 1
+    return Slots([visible[index % found] for index in range(workers or found * per_gpu)], config.threads or 1)
 
 
 @contextmanager
@@ -64,9 +77,9 @@ def start_workers(slots: Slots) -> Iterator[Submit]:
         raise UserError("a worker was killed, perhaps for memory. Run again with fewer --workers.") from error
     finally:
         closing.set()
-        signal_children(signal.SIGTERM)
+        stop_children()
         # A broken pool waits for its idle workers to die of SIGTERM, which they ignore.
-        (last_resort := threading.Timer(SECONDS_TO_SAVE, signal_children, [signal.SIGKILL])).start()
+        (last_resort := threading.Timer(SECONDS_TO_SAVE, stop_children, [True])).start()
         pool.shutdown(cancel_futures=True)
         last_resort.cancel()
 
@@ -80,6 +93,12 @@ def _set_up(gpus: SimpleQueue, closing: Event) -> None:
     show_notices(logging.WARNING)
     if (gpu := gpus.get()) is not None:
         os.environ["CUDA_VISIBLE_DEVICES"] = gpu  # before torch is imported
+    import torch
+
+    from gcnn_lm.model.hardware import tune_process
+
+    tune_process()
+    torch.compiler.config.recompile_limit = torch.compiler.config.accumulated_recompile_limit  # one for each shape
 
 
 def _work(config: Config, is_final: bool) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """The `gcnn-lm` command: arguments and printing only. Each command imports its heavy libraries after parsing."""
 
 import argparse
+import errno
 import importlib
 import os
 import signal
@@ -8,7 +9,7 @@ import subprocess
 import sys
 from typing import NoReturn
 
-from gcnn_lm.errors import GcnnError, Stopped, UserError
+from gcnn_lm.errors import GcnnError, Stopped, UserError, out_of_memory
 from gcnn_lm.processes import on_stop_signal, raise_stopped, show_notices
 
 COMMANDS = {
@@ -20,9 +21,7 @@ COMMANDS = {
     "score": "print the log-probability of each line",
     "generate": "sample text from a model",
 }
-OUT_OF_MEMORY = (
-    "the GPU ran out of memory. Use --device cpu; in evaluate, lower --chunk; in a sweep, use fewer --workers."
-)
+OUT_OF_MEMORY = "Beside a full GPU, use --device cpu; in evaluate, lower --chunk; in a sweep, use fewer --workers."
 
 
 def main(arguments: list[str] | None = None) -> NoReturn:
@@ -40,21 +39,21 @@ def run(arguments: list[str]) -> int:
     command = parser.parse_args(arguments[:1]).command
     show_notices()
     try:
-        with on_stop_signal(raise_stopped):
+        with on_stop_signal(raise_stopped), out_of_memory(OUT_OF_MEMORY):
             importlib.import_module(f"gcnn_lm.cli.{command}").run(arguments[1:])
             sys.stdout.flush()
     except GcnnError as error:
         print(f"gcnn-lm {command}: {error}", file=sys.stderr)
-        if isinstance(error, Stopped) and error.signal_number == signal.SIGUSR1:
+        if isinstance(error, Stopped) and signal.Signals(error.signal_number).name == "SIGUSR1":
             _requeue()
         return error.exit_code
-    except RuntimeError as error:
-        if not isinstance(error, getattr(sys.modules.get("torch"), "OutOfMemoryError", ())):
+    except OSError as error:  # every file that we open names itself in a UserError, so this is standard output
+        if error.filename or error.errno not in (errno.EPIPE, errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
             raise
-        print(f"gcnn-lm {command}: {OUT_OF_MEMORY}", file=sys.stderr)
-        return UserError.exit_code
-    except BrokenPipeError:  # the reader has had enough; keep Python's last flush from complaining
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # keeps Python's last flush from complaining
+        if error.errno != errno.EPIPE:  # that is a reader who has had enough
+            print(f"gcnn-lm {command}: cannot write to standard output: {error.strerror}.", file=sys.stderr)
+            return UserError.exit_code
     return 0
 
 

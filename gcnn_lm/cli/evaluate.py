@@ -5,9 +5,8 @@ from typing import Any, Literal
 
 from jsonargparse.typing import PositiveInt
 
-from gcnn_lm.cli.arguments import Parser
+from gcnn_lm.cli.arguments import Parser, open_model
 from gcnn_lm.cli.tables import number, print_table
-from gcnn_lm.config.layers import add_settings
 from gcnn_lm.files import to_json
 from gcnn_lm.inference.caveats import caveats
 
@@ -25,15 +24,15 @@ FIGURES = {
     "unknown_rate": ".2%",
 }
 LAYER_FIGURES = {
-    "weight_grad_norm": ("weight gradient norm", ".3g"),
-    "weight_grad_rms": ("weight gradient RMS", ".2e"),
-    "input_grad_norm": ("input gradient norm", ".3g"),
-    "value_path_norm": ("value path gradient", ".3g"),
-    "gate_path_norm": ("gate path gradient", ".3g"),
-    "gate_opening": ("mean gate opening", ".3f"),
+    "weight_grad_norm": ("weights", ".3g"),
+    "weight_grad_rms": ("weight RMS", ".2e"),
+    "input_grad_norm": ("input", ".3g"),
+    "value_path_norm": ("value path", ".3g"),
+    "gate_path_norm": ("gate path", ".3g"),
+    "gate_opening": ("opening", ".3f"),
     "saturated": ("saturated", ".1%"),
-    "dead": ("dead units", ".1%"),
-    "residual_gate": ("mean residual gate", ".3f"),
+    "dead": ("dead", ".1%"),
+    "residual_gate": ("residual gate", ".3f"),
 }
 
 
@@ -45,22 +44,22 @@ def run(arguments: list[str]) -> None:
     parser.add_argument("--json", action="store_true", help="print one JSON object for each run")
     parser.add_argument("--chunk", type=PositiveInt, help="tokens at a time; it does not change the result")
     parser.add_model_options()
-    add_settings(parser, prefix="data.")
+    parser.add_sections("data")
     options, data_settings = parser.read(arguments)
 
     from gcnn_lm.inference.evaluation import evaluate
-    from gcnn_lm.model.hardware import tune_process
 
-    tune_process()
     text = options.text and Path(options.text).expanduser()
     results = []
-    for run in map(Path, options.runs):
-        result = evaluate(run, options.split, text, data_settings, options.device, options.precision, options.chunk)
+    for run in options.runs:
+        result = evaluate(open_model(run, options), options.split, text, data_settings, options.chunk)
         results.append(result)
         if options.json:
             print(to_json(result), flush=True)
     if not options.json:
         print_table(["", *(result["gate"] for result in results)], _rows(results))
+        for result in results:
+            _print_layers(result)
     for note in caveats(results):
         (log.warning if options.json else print)(note)
 
@@ -69,10 +68,13 @@ def _rows(results: list[dict[str, Any]]) -> Iterator[list[str]]:
     for name, style in (FIGURES | {"memory_gate": ".3f"}).items():
         if name in FIGURES or any(result[name] is not None for result in results):
             yield [name.replace("_", " "), *(number(result[name], style) for result in results)]
-    depth = max(len(result["gradients"]) for result in results)
-    for name, (title, style) in LAYER_FIGURES.items():
-        columns = [{layer["layer"]: layer[name] for layer in result["gradients"]} for result in results]
-        if any(value is not None for column in columns for value in column.values()):
-            yield [title]
-            for layer in range(depth):
-                yield [f"  layer {layer}", *(number(column.get(layer), style) for column in columns)]
+
+
+def _print_layers(result: dict[str, Any]) -> None:
+    layers = result["gradients"]
+    shown = {name: shape for name, shape in LAYER_FIGURES.items() if any(layer[name] is not None for layer in layers)}
+    print(f"\nGradient norms and gates of {result['run']}")
+    rows = (
+        [str(layer["layer"]), *(number(layer[name], style) for name, (_, style) in shown.items())] for layer in layers
+    )
+    print_table(["layer", *(title for title, _ in shown.values())], rows)

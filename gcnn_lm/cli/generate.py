@@ -2,8 +2,7 @@ from dataclasses import replace
 
 from jsonargparse.typing import PositiveInt
 
-import gcnn_lm
-from gcnn_lm.cli.arguments import Parser
+from gcnn_lm.cli.arguments import Parser, open_model
 from gcnn_lm.inference.sampling import Sampling
 
 
@@ -18,13 +17,11 @@ def run(arguments: list[str]) -> None:
     options, _ = parser.read(arguments)
     sampling = Sampling(**{name: options[name] for name in Sampling().flat()})
 
-    from gcnn_lm.model.hardware import tune_process
-
-    tune_process()
-    model = gcnn_lm.load(options.run, device=options.device, precision=options.precision)
+    model = open_model(options.run, options)
     for index in range(options.samples):
         seeded = replace(sampling, seed=None if sampling.seed is None else sampling.seed + index)
+        pieces = model.stream(options.prompt, **seeded.flat())
         print(("---\n" if index else "") + options.prompt, end="")
-        for text in model.stream(options.prompt, **seeded.flat()):
+        for text in pieces:
             print(text, end="", flush=True)
         print()

@@ -11,7 +11,7 @@ log = logging.getLogger(__name__)
 def run(arguments: list[str]) -> None:
     parser = Parser("prepare")
     parser.add_argument("--out", type=str, help="also copy the result to this folder, which --data.path accepts")
-    parser.add_config(prefix="data.")
+    parser.add_config(prefix="data")
     options, settings = parser.read(arguments)
     config = load_config(*options.config or [], settings)
     if options.out and Path(options.out).resolve() == Path(config.data.path or config.data.train or "").resolve():

@@ -1,4 +1,5 @@
 import logging
+from collections.abc import Callable
 from pathlib import Path
 
 from gcnn_lm.cli.arguments import Parser
@@ -10,15 +11,16 @@ log = logging.getLogger(__name__)
 def run(arguments: list[str]) -> None:
     parser = Parser("report", "DIR")
     parser.add_argument("folder", metavar="DIR", help="a sweep's folder")
+    parser.add_trust_code()
     options, _ = parser.read(arguments)
-    show_report(Path(options.folder).expanduser())
+    show_report(Path(options.folder).expanduser(), lambda _: options.trust_code)
 
 
-def show_report(folder: Path) -> None:
+def show_report(folder: Path, trusts: Callable[[str], bool]) -> None:
     from gcnn_lm.ablation.report import write_report
-    from gcnn_lm.ablation.sweep_folder import SweepFolder
+    from gcnn_lm.runs.sweep_folder import SweepFolder
 
-    report = write_report(SweepFolder(folder))
+    report = write_report(SweepFolder(folder), trusts)
     print(report.verdict, end="\n\n")
     print_table(report.header, report.rows)
     print("", *report.notes, sep="\n")

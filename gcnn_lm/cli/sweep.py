@@ -6,12 +6,12 @@ from typing import Any, Literal
 from jsonargparse.typing import PositiveInt
 
 from gcnn_lm.ablation.sweep_file import Arm, Sweep, load_sweep
-from gcnn_lm.ablation.sweep_folder import RESULT, SweepFolder
 from gcnn_lm.ablation.workers import Slots, find_slots
 from gcnn_lm.cli.arguments import Parser
 from gcnn_lm.cli.report import show_report
 from gcnn_lm.cli.tables import print_table
 from gcnn_lm.errors import UserError
+from gcnn_lm.runs.sweep_folder import RESULT, SweepFolder
 
 
 def run(arguments: list[str]) -> None:
@@ -19,7 +19,9 @@ def run(arguments: list[str]) -> None:
     parser.add_argument("--dry_run", action="store_true", help="print the cells and their cost, and stop")
     parser.add_argument("--seeds", type=list[int], help="in place of the file's, such as [1,2,3]")
     parser.add_argument("--match", type=Literal["parameters", "width"], help="what the arms have in common")
-    parser.add_argument("--workers", type=PositiveInt, help="cells at once; unset: one for each GPU or core")
+    parser.add_argument(
+        "--workers", type=PositiveInt, help="cells at once; unset: one for each core, or up to 4 for each GPU"
+    )
     parser.add_argument(
         "--shard", type=str, default="0/1", help="i/n runs every n-th arm, from the i-th; i starts at 0"
     )
@@ -36,26 +38,29 @@ def run(arguments: list[str]) -> None:
     from gcnn_lm.ablation.plan import make_plan, save_plan
     from gcnn_lm.ablation.runner import run_arms
 
-    slots = find_slots(sweep.arms[0].config.train, options.workers)
     sweep, plan = make_plan(sweep, folder)
+    largest = max(plan["arms"][arm.name]["parameters"] * arm.config.train.tokens_per_step for arm in sweep.arms)
+    slots = find_slots(sweep.arms[0].config.train, options.workers, largest)
     arms = sweep.arms[int(shard[1]) :: int(shard[2])]
     if options.dry_run:
         _print_cost(sweep, arms, plan, folder, slots)
         return
     save_plan(plan, folder)
     run_arms(sweep, arms, folder, slots)
-    show_report(folder.path)
+    show_report(folder.path, lambda gate: any(gate in arm.config.model.plugins for arm in sweep.arms))
 
 
 def _print_cost(sweep: Sweep, arms: list[Arm], plan: dict[str, Any], folder: SweepFolder, slots: Slots) -> None:
     from gcnn_lm.ablation.estimate import seconds_per_cell
     from gcnn_lm.ablation.runner import starting_rates
     from gcnn_lm.corpus.prepare import prepare
+    from gcnn_lm.model.hardware import tune_process
 
+    tune_process()
     corpora = {data: prepare(data) for data in {arm.config.data for arm in arms}}
     rows, cells, seconds, weights = [], 0, 0.0, [0]
     for arm in arms:
-        entry, each = plan["arms"][arm.name], seconds_per_cell(arm, corpora[arm.config.data], slots.threads)
+        entry, each = plan["arms"][arm.name], seconds_per_cell(arm.config, corpora[arm.config.data], slots.threads)
         rates = starting_rates(arm, sweep) if len(sweep.rate_factors) > 1 else []
         folders = [folder.search_cell(arm.name, rate) for rate in rates]
         folders += [folder.final_cell(arm.name, seed) for seed in sweep.seeds]

@@ -3,7 +3,8 @@
 import copy
 import dataclasses
 import functools
-from collections.abc import Mapping
+import textwrap
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -23,24 +24,30 @@ Layer = str | Path | Mapping[str, Any]
 
 def load_config(*layers: Layer, base: Config | None = None) -> Config:
     """Each layer is a preset's name, a YAML path, or a mapping whose keys are nested or dotted."""
-    values = (base or Config()).flat()
+    return _build(Config(), (base or Config()).flat() | merge_layers(*layers))
+
+
+def merge_layers(*layers: Layer) -> dict[str, Any]:
+    """Only the settings that the layers give, by dotted name. A later budget replaces all earlier ones."""
+    values: dict[str, Any] = {}
     for layer in layers:
         for given in _expand(layer):
             if given.keys() & BUDGETS:
                 values |= dict.fromkeys(BUDGETS)
             values |= given
-    return _build(Config(), values)
+    return values
 
 
 def dump_config(config: Config) -> str:
     return yaml.safe_dump(plain(config), sort_keys=False, allow_unicode=True)
 
 
-def add_settings(parser: ArgumentParser, prefix: str = "") -> None:
-    for name, field in SETTINGS.items():
-        if name.startswith(prefix):
-            kind: Any = list[Any] | None if name == "model.blocks" else field.type  # ModelConfig checks blocks
-            parser.add_argument(f"--{name}", type=kind, default=field.default, help=field.metadata["help"])
+def add_settings(parser: Any, names: Iterable[str] = SETTINGS) -> None:
+    """To a parser, or to a group of its arguments."""
+    for name in names:
+        field = SETTINGS[name]
+        kind: Any = list[Any] | None if name == "model.blocks" else field.type  # ModelConfig checks blocks
+        parser.add_argument(f"--{name}", type=kind, default=field.default, help=field.metadata["help"])
 
 
 def given_settings(parsed: Namespace) -> dict[str, Any]:
@@ -70,6 +77,9 @@ def read_yaml(path: Path) -> dict[str, Any]:
 def checked(settings: Mapping[str, Any]) -> dict[str, Any]:
     """The settings by dotted name, each converted to its type."""
     values = flatten(settings)
+    for name in ("data.path", "data.train", "data.valid", "data.test"):
+        if isinstance(values.get(name), Iterable) and not isinstance(values[name], str):
+            raise UserError(f"{name} takes one file or folder. Give texts in memory to gcnn_lm.CorpusDataModule.")
     try:
         return given_settings(_parser().parse_object(copy.deepcopy(values), defaults=False))
     except ArgumentError as error:
@@ -90,7 +100,7 @@ def flatten(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
 
 
 def one_line(message: str) -> str:
-    return " ".join(message.replace("Parser key", "setting").split())
+    return textwrap.shorten(message.replace("Parser key", "setting"), 600)
 
 
 def _expand(layer: Layer, within: tuple[Path, ...] = ()) -> list[dict[str, Any]]:

@@ -7,11 +7,19 @@ from typing import Any, Literal
 from gcnn_lm.config.fields import Section, setting
 from gcnn_lm.errors import UserError, unknown_name
 from gcnn_lm.gates import GATES
+from gcnn_lm.plugins import MIXERS, is_plugin
 
 BUILTIN_CORPUS = "builtin"
 TRAINED_TOKENIZERS = ("word", "bpe", "byte")
 BUDGETS = ("train.max_steps", "train.max_epochs", "train.max_seconds")
-Precision = Literal["auto", "bf16", "fp32"]
+Precision = Literal["auto", "bf16", "fp16", "fp32"]
+Device = Literal["auto", "cpu", "cuda", "mps"]
+
+# Limits far above real use, so that a slip of the hand is refused at once.
+MOST_LAYERS = 2000
+MOST_CHANNELS = 1 << 17
+MOST_POSITIONS = 1 << 20
+MOST_TOKENS_PER_STEP = 1 << 26
 
 identity = partial(setting, identity=True)
 
@@ -52,16 +60,16 @@ class DataConfig(Section):
 @dataclass(frozen=True)
 class LayerConfig(Section):
     prefix = "model.blocks: "
-    kernel: int = setting(4, "kernel width", least=1)
-    channels: int = setting(256, "output channels", least=1)
-    dilation: int = setting(1, "distance between the kernel's taps", least=1)
+    kernel: int = setting(4, "kernel width", least=1, most=MOST_POSITIONS)
+    channels: int = setting(256, "output channels", least=1, most=MOST_CHANNELS)
+    dilation: int = setting(1, "distance between the kernel's taps", least=1, most=MOST_POSITIONS)
 
 
 @dataclass(frozen=True)
 class BlockConfig(Section):
     prefix = "model.blocks: "
     layers: list[LayerConfig] = field(default_factory=list)
-    repeat: int = setting(1, "how many such blocks follow one another", least=1)
+    repeat: int = setting(1, "how many such blocks follow one another", least=1, most=MOST_LAYERS)
 
     def check(self) -> None:
         if not self.layers:
@@ -71,21 +79,23 @@ class BlockConfig(Section):
 @dataclass(frozen=True)
 class ModelConfig(Section):
     prefix = "model."
-    kind: Literal["conv", "lstm"] = identity("conv", "what mixes the positions in a block")
-    gate: str = identity("glu", f"one of {', '.join(GATES)}")
-    width: int = identity(256, "channels between blocks", least=1)
-    depth: int = identity(6, "number of blocks", least=1)
-    kernel: int = identity(4, "kernel width", least=1)
-    dilations: list[int] | None = identity(None, "dilations that the blocks take in turn, such as [1,2,4]", least=1)
-    inner_width: int | None = identity(None, "channels after the gate, or LSTM units; unset: the width", least=1)
-    embedding_width: int | None = identity(None, "unset: the width", least=1)
+    kind: str = identity("conv", f"what mixes the positions: {', '.join(MIXERS)}, or package.module:Class")
+    gate: str = identity("glu", f"{', '.join(GATES)}, or package.module:function")
+    width: int = identity(256, "channels between blocks", least=1, most=MOST_CHANNELS)
+    depth: int = identity(6, "number of blocks", least=1, most=MOST_LAYERS)
+    kernel: int = identity(4, "kernel width", least=1, most=MOST_POSITIONS)
+    dilations: list[int] | None = identity(None, "taken by the blocks in turn: [1,2,4]", least=1, most=MOST_POSITIONS)
+    inner_width: int | None = identity(None, "channels that a mixer gives; unset: width", least=1, most=MOST_CHANNELS)
+    embedding_width: int | None = identity(None, "unset: the width", least=1, most=MOST_CHANNELS)
     blocks: list[BlockConfig] | None = identity(None, "explicit blocks, in place of depth, kernel and dilations")
     projection: bool = identity(True, "end each block with a linear map to the width")
     norm: Literal["rms", "none"] = identity("rms", "normalisation before each block and before the head")
     weight_norm: bool = identity(False, "weight normalisation in the blocks")
     residual: Literal["add", "gated", "none"] = identity("add", "how a block joins its branch and its input")
     residual_scale: float = identity(1.0, "factor on each residual sum", above=0)
-    long_kernel: int | None = identity(None, "taps of a depthwise convolution from embedding to head", least=2)
+    long_kernel: int | None = identity(
+        None, "taps of a convolution from embedding to head", least=2, most=MOST_POSITIONS
+    )
     token_memory: bool = identity(False, "blend each embedding with the token's output in an earlier period")
     memory_period: int = identity(32, "tokens in a period of the token memory", least=1)
     sentence_level: bool = identity(False, "no context across lines")
@@ -101,9 +111,13 @@ class ModelConfig(Section):
         super().__post_init__()
 
     def check(self) -> None:
-        if self.gate not in GATES:
-            raise unknown_name("gate", self.gate, GATES)
-        lstm, memory = self.kind == "lstm", self.token_memory
+        if self.gate not in GATES and not is_plugin(self.gate):
+            raise unknown_name("gate", self.gate, [*GATES, "package.module:function"])
+        if self.kind not in MIXERS and not is_plugin(self.kind):
+            raise unknown_name("model kind", self.kind, [*MIXERS, "package.module:Class"])
+        if sum(block.repeat * len(block.layers) for block in self.blocks or []) > MOST_LAYERS:
+            raise UserError(f"model.blocks must have at most {MOST_LAYERS} layers.")
+        memory = self.token_memory
         default_shape = (ModelConfig.depth, ModelConfig.kernel)
         refusals = {
             "model.blocks is empty. List at least one block, or leave it unset.": self.blocks == [],
@@ -118,12 +132,6 @@ class ModelConfig(Section):
             ),
             "model.blocks gives every layer's shape: unset model.depth, kernel, inner_width and dilations.": (
                 self.blocks and (self.inner_width or self.dilations or (self.depth, self.kernel) != default_shape)
-            ),
-            "model.blocks describes convolutions. Size an LSTM with model.depth and model.inner_width.": (
-                lstm and self.blocks
-            ),
-            "an LSTM has its own gates and no weight normalisation: unset model.gate and model.weight_norm.": (
-                lstm and (self.gate != "glu" or self.weight_norm)
             ),
             "model.token_memory reaches across lines, which model.sentence_level forbids. Choose one.": (
                 memory and self.sentence_level
@@ -152,21 +160,31 @@ class ModelConfig(Section):
         return self.width if self.projection else self.stack[-1][-1].channels
 
     @property
-    def receptive_field(self) -> int | None:
-        """How many tokens one prediction can see; None where the stack sets no limit."""
-        if self.kind == "lstm" or self.token_memory:
-            return None
-        reach = sum((layer.kernel - 1) * layer.dilation for block in self.stack for layer in block)
-        return max(1 + reach, self.long_kernel or 1)
-
-    @property
-    def context_to_train(self) -> int:
-        """What a training window must leave room for. A model with no receptive field may still have a long kernel."""
-        return self.receptive_field or self.long_kernel or 0
+    def plugins(self) -> list[str]:
+        """The user's code that building this model would run."""
+        return [name for name in (self.kind, self.gate) if is_plugin(name)]
 
     @property
     def unit_name(self) -> str:
-        return "lstm" if self.kind == "lstm" else self.gate
+        """What tables call the model: its gate or, for another kind than the paper's, that kind."""
+        if self.kind == ModelConfig.kind:
+            return self.gate
+        return self.kind if self.gate == ModelConfig.gate else f"{self.kind} {self.gate}"
+
+
+@dataclass(frozen=True)
+class MixerSettings(ModelConfig):
+    """What a mixer is given: the model's settings, with the kernel and the dilation of its own layer."""
+
+    dilation: int = 1
+
+    @classmethod
+    def of(cls, model: ModelConfig, layer: LayerConfig) -> "MixerSettings":
+        values: dict[str, Any] = vars(model) | {"kernel": layer.kernel, "dilation": layer.dilation}
+        return cls(**values)
+
+    def check(self) -> None:
+        """The model's settings have been checked."""
 
 
 def _from_data(kind: type[BlockConfig] | type[LayerConfig], data: Any) -> Any:
@@ -206,22 +224,38 @@ class TrainConfig(Section):
     max_epochs: float | None = setting(3.0, "budget in passes over the training split", above=0)
     max_seconds: float | None = setting(None, "budget in training seconds", above=0)
     batch_size: int = identity(16, "windows in a step, over all ranks", least=1)
-    window: int = identity(128, "tokens in a window", least=1)
+    window: int = identity(128, "tokens in a window", least=1, most=MOST_POSITIONS)
     softmax_samples: int | None = identity(2048, "tokens that a step samples of a full softmax; null: all", least=2)
     micro_batch_size: int | None = setting(None, "windows that a rank holds at once; unset: its whole share", least=1)
-    precision: Precision = setting("auto", "auto is bf16 where the hardware has it natively")
-    devices: int | Literal["auto", "cpu", "cuda"] = setting("auto", "auto, cpu, cuda or a number of ranks")
-    threads: int | None = setting(None, "CPU threads for each rank; unset: its share of the cores", least=1)
-    compile: bool | None = setting(None, "use torch.compile; unset: on a GPU")
+    precision: Precision = setting("auto", "auto is bf16 where it is native, fp16 on other GPUs, or else fp32")
+    devices: int | Device = setting("auto", "auto, cpu, cuda, mps or a number of ranks")
+    threads: int | None = setting(None, "CPU threads for each rank; unset: its share of the cores", least=1, most=4096)
+    compile: bool | None = setting(None, "use torch.compile; unset: on an NVIDIA GPU, if it works there")
     valid_every: int = setting(500, "steps between validations", least=1)
-    valid_tokens: int = setting(32_768, "validation during training reads this many tokens", least=1)
+    valid_tokens: int = setting(32_768, "the size of the sample on which training validates", least=1)
     checkpoint_seconds: float = setting(120.0, "seconds between checkpoints", least=0)
 
     def check(self) -> None:
         if not (self.max_steps or self.max_epochs or self.max_seconds):
             raise UserError(f"the run has no budget. Set one of {', '.join(BUDGETS)}.")
-        if isinstance(self.devices, int) and self.devices < 1:
-            raise UserError(f"train.devices must be at least 1, not {self.devices}.")
+        if isinstance(self.devices, int) and not 1 <= self.devices <= 256:
+            raise UserError(f"train.devices must be at least 1 and at most 256, not {self.devices}.")
+        if self.tokens_per_step > MOST_TOKENS_PER_STEP:
+            raise UserError(f"train.batch_size times train.window must be at most {MOST_TOKENS_PER_STEP:,} tokens.")
+
+    @property
+    def tokens_per_step(self) -> int:
+        return self.batch_size * self.window
+
+    def micro_batches(self, ranks: int) -> int:
+        """How many of them each rank takes in a step."""
+        micro = self.micro_batch_size or 1
+        if self.batch_size % (ranks * micro):
+            parts = f"{ranks} ranks" if micro == 1 else f"{ranks} rank(s) with micro-batches of {micro}"
+            raise UserError(
+                f"train.batch_size {self.batch_size} does not divide among {parts}. Use a multiple of {ranks * micro}."
+            )
+        return self.batch_size // (ranks * micro) if self.micro_batch_size else 1
 
 
 @dataclass(frozen=True)

@@ -12,10 +12,10 @@ from torch import Tensor, nn
 from torch.nn.utils import parametrize
 
 from gcnn_lm.gates import Activation, Gate
-from gcnn_lm.inference.perplexity import as_tokens
 from gcnn_lm.model.block import Block
+from gcnn_lm.model.gated_unit import GatedUnit
+from gcnn_lm.model.hardware import evaluating_in, upload
 from gcnn_lm.model.language_model import LanguageModel
-from gcnn_lm.model.layers import GatedConvolution, Recurrence
 
 SAMPLE_TOKENS = 1024
 FLAT_SLOPE = 0.1  # of an activation's full slope; below it the activation is saturated
@@ -30,45 +30,43 @@ class Call(NamedTuple):
 Calls = dict[nn.Module, list[Call]]  # the token memory calls each module once for each period
 
 
-def fixed_sample(stream: np.ndarray, window: int) -> Tensor:
+def fixed_sample(stream: np.ndarray, window: int) -> np.ndarray:
     """Windows spread evenly over a stream, each with its last target: (windows, window + 1)."""
     window = min(window, len(stream) - 1, SAMPLE_TOKENS)
     starts = np.linspace(0, len(stream) - 1 - window, SAMPLE_TOKENS // window, dtype=np.int64)
-    return as_tokens(stream[starts[:, None] + np.arange(window + 1)])
+    return np.asarray(stream[starts[:, None] + np.arange(window + 1)])
 
 
-def diagnose(model: LanguageModel, sample: Tensor) -> dict[str, Any]:
+def diagnose(model: LanguageModel, sample: np.ndarray) -> dict[str, Any]:
     """`gradients` has an object for each layer. Gradients are those of the mean loss, without dropout."""
     blocks = [block for block in model.blocks if isinstance(block, Block)]
+    places = [(number, block, layer) for number, block in enumerate(blocks) for layer in block.layers]
     # cuDNN has no backward pass for an LSTM outside training mode. Caching gives weight norm's effective weights.
-    with torch.enable_grad(), model.without_dropout(), parametrize.cached(), _without_cudnn():
+    with torch.enable_grad(), model.without_dropout(), parametrize.cached(), _without_cudnn(), ExitStack() as hooks:
+        hooks.enter_context(evaluating_in("fp32", model.device))
         with _recording(model.modules()) as calls:
-            hidden, _ = model(sample[:, :-1].to(model.device))
-        targets = sample[:, 1:].flatten()
-        loss = model.head.loss(hidden.flatten(0, 1), targets) / len(targets)
-        watched = [_watch(block, layer, calls) for block in blocks for layer in block.layers]
+            loss = model.loss(upload(sample[:, :-1], model.device), model.head.route(sample[:, 1:]))
+        watched = [_watch(block, layer, calls) for _, block, layer in places]
         tensors = [tensor for groups in watched for group in groups.values() for tensor in group]
-        with ExitStack() as hooks:
-            for matrix in (matrix for groups in watched for matrix in groups["weights"]):
-                hooks.enter_context(matrix.register_hook(_only_its_norm))
-            gradients = iter(torch.autograd.grad(loss, tensors))
+        for matrix in (matrix for groups in watched for matrix in groups["weights"]):
+            hooks.enter_context(matrix.register_hook(_only_its_norm))
+        gradients = iter(torch.autograd.grad(loss, tensors, materialize_grads=True))
 
     layers = []
-    places = [(number, block, layer) for number, block in enumerate(blocks) for layer in block.layers]
     for index, ((number, block, layer), groups) in enumerate(zip(places, watched, strict=True)):
         grads = {name: [next(gradients) for _ in group] for name, group in groups.items()}
-        weight_norm = _norm(grads["weights"])
+        weight_norm, weights = _norm(grads["weights"]), sum(grad.numel() for grad in grads["weights"])
         figures = {
             "layer": index,
             "block": number,
-            "weight_grad_norm": weight_norm,
-            "weight_grad_rms": weight_norm / math.sqrt(sum(grad.numel() for grad in grads["weights"])),
+            "weight_grad_norm": weight_norm if weights else None,
+            "weight_grad_rms": weight_norm / math.sqrt(weights) if weights else None,
             "input_grad_norm": _norm(grads["inputs"]),
             **dict.fromkeys(GATE_FIGURES),
             "residual_gate": _residual_share(block, calls) if layer is block.layers[-1] else None,
         }
-        if isinstance(layer, GatedConvolution):
-            figures |= _gate_figures(layer.gate, torch.cat(groups["outputs"], 1), torch.cat(grads["outputs"], 1))
+        if unit := _gated_unit(layer, calls):
+            figures |= _gate_figures(unit.gate, torch.cat(groups["gated"], 1), torch.cat(grads["gated"], 1))
         layers.append(figures)
     return {"gradients": layers, "memory_gate": _memory_share(model, calls)}
 
@@ -93,18 +91,32 @@ def _recording(modules: Iterable[nn.Module]) -> Iterator[Calls]:
 
 def _watch(block: Block, layer: nn.Module, calls: Calls) -> dict[str, list[Tensor]]:
     """The tensors whose gradients are wanted. A first layer's input is its block's, so that it includes the skip."""
-    assert isinstance(layer, GatedConvolution | Recurrence)
+    unit = _gated_unit(layer, calls)
     return {
-        "weights": layer.matrices(),
+        "weights": [matrix for module in layer.modules() for matrix in _matrices(module)],
         "inputs": [call.inputs[0] for call in calls[block if layer is block.layers[0] else layer]],
-        "outputs": [call.output[0] for call in calls[layer.convolution]] if isinstance(layer, GatedConvolution) else [],
+        "gated": [call.inputs[0] for call in calls[unit]] if unit else [],
     }
 
 
+def _gated_unit(layer: nn.Module, calls: Calls) -> GatedUnit | None:
+    return next((module for module in layer.modules() if isinstance(module, GatedUnit) and calls[module]), None)
+
+
+def _matrices(module: nn.Module) -> list[Tensor]:
+    """Its own, as they are after any weight normalisation."""
+    if isinstance(module, parametrize.ParametrizationList):
+        return []
+    effective = [getattr(module, name) for name in getattr(module, "parametrizations", [])]
+    return [weight for weight in [*module.parameters(False), *effective] if weight.ndim > 1 and weight.requires_grad]
+
+
 def _norm(tensors: Iterable[Tensor]) -> float:
-    """In float64, since the squares of a vanishing gradient underflow in float32."""
+    """In float64, since the squares of a vanishing gradient underflow in float32. Apple's GPUs have none."""
     parts = (part for tensor in tensors for part in tensor.flatten().split(1 << 20))  # each is copied to be widened
-    return math.hypot(*(float(torch.linalg.vector_norm(part, dtype=torch.float64)) for part in parts))
+    return math.hypot(
+        *(float(torch.linalg.vector_norm(p.cpu() if p.is_mps else p, dtype=torch.float64)) for p in parts)
+    )
 
 
 def _only_its_norm(grad: Tensor) -> Tensor:
@@ -113,13 +125,13 @@ def _only_its_norm(grad: Tensor) -> Tensor:
 
 
 def _gate_figures(gate: Gate, outputs: Tensor, grads: Tensor) -> dict[str, float | None]:
-    halves, half_grads = outputs.detach().flatten(0, 1).chunk(gate.halves, -1), grads.chunk(gate.halves, -1)
-    flat = _is_flat(gate.value, halves[0])  # (tokens, units)
+    halves, half_grads = outputs.detach().chunk(gate.halves, -1), grads.chunk(gate.halves, -1)
+    flat = _is_flat(gate.value, halves[0])  # (batch, time, units)
     figures: dict[str, float | None] = {"value_path_norm": _norm(half_grads[:1])}
     if gate.gate is not None:
         flat |= _is_flat(gate.gate, halves[1])
         figures |= {"gate_path_norm": _norm(half_grads[1:]), "gate_opening": float(gate.gate.apply(halves[1]).mean())}
-    return figures | {"saturated": float(flat.float().mean()), "dead": float(flat.all(0).float().mean())}
+    return figures | {"saturated": float(flat.float().mean()), "dead": float(flat.flatten(0, -2).all(0).float().mean())}
 
 
 @torch.enable_grad()

@@ -12,36 +12,35 @@ from gcnn_lm.corpus.prepare import prepare
 from gcnn_lm.corpus.prepared import Corpus
 from gcnn_lm.corpus.token_file import encode_file
 from gcnn_lm.errors import UserError
-from gcnn_lm.files import read_json
 from gcnn_lm.inference.diagnostics import diagnose, fixed_sample
 from gcnn_lm.inference.perplexity import figures, total_nats
 from gcnn_lm.inference.trained import TrainedModel
-from gcnn_lm.model.hardware import autocast
-from gcnn_lm.model.store import model_folder
+from gcnn_lm.model.hardware import evaluating_in
+from gcnn_lm.runs.run_folder import MISREAD, RunFolder
 
 
 def evaluate(
-    run: Path,
+    trained: TrainedModel,
     split: str = "valid",
     text: Path | None = None,
     data_settings: Mapping[str, Any] | None = None,
-    device: str = "auto",
-    precision: str = "fp32",
     chunk: int | None = None,
 ) -> dict[str, Any]:
     """`data_settings` say where the corpus is now, or how to read `text`."""
-    trained, folder = TrainedModel(run, device, precision), model_folder(run).absolute().parent
-    model, summary_path = trained.model, folder / "summary.json"
-    summary = read_json(summary_path) if summary_path.exists() or not text else {}
+    model, run = trained.model, RunFolder(trained.folder.absolute().parent)
+    is_in_a_run = trained.folder.absolute() == run.model and run.summary_file.exists()
+    if not is_in_a_run and not text:
+        raise UserError(f"{trained.folder} has no run around it, and so no corpus. Name a file to score with --text.")
+    summary = run.summary() if is_in_a_run else {}
     if text:
         scored = sampled = encode_file(text, trained.codec, load_config(data_settings or {}).data)
     else:
-        corpus = _open_corpus(folder, summary, split, data_settings or {})
+        corpus = _open_corpus(run, summary, data_settings or {})
         scored, sampled = corpus.split(split), corpus.split("valid")
-    with autocast(trained.precision, model.device):
+    with evaluating_in(trained.precision, model.device):
         nats = total_nats(model, scored.stream, chunk)
     return {
-        "run": str(run),
+        "run": str(trained.path),
         "gate": model.config.unit_name,
         "status": summary.get("status"),
         "step": trained.record["step"],
@@ -54,20 +53,20 @@ def evaluate(
     }
 
 
-def _open_corpus(run: Path, summary: dict[str, Any], split: str, data_settings: Mapping[str, Any]) -> Corpus:
-    data = _where_now(load_config(run / "config.yaml").data, data_settings)
+def _open_corpus(run: RunFolder, summary: dict[str, Any], data_settings: Mapping[str, Any]) -> Corpus:
+    data = _where_now(run.config().data, data_settings)
+    misread = f" {MISREAD}" if data.rules == 1 else ""
     if data.tokenizer not in TRAINED_TOKENIZERS:  # the run's copy, since the original may be gone
-        data = replace(data, tokenizer=str(run / "model" / "tokenizer.json"))
+        data = replace(data, tokenizer=str(run.model / "tokenizer.json"))
     try:
         corpus = prepare(data)
     except UserError as error:
-        raise UserError(f"{error} If the corpus of {run} has moved, pass --data.path.") from error
-    corpus.split(split)
+        raise UserError(f"{error} If the corpus of {run.path} has moved, pass --data.path.{misread}") from error
     if corpus.hashes != {name: summary[name] for name in corpus.hashes}:
         original = f"--data.revision {summary['hub_revision']}" if summary["hub_revision"] else "--data.path"
         raise UserError(
-            f"{data.train or data.path} is not the corpus that {run} was trained on: its hashes differ. "
-            f"Pass the original with {original}, or score other text with --text FILE."
+            f"{data.train or data.path} is not the corpus that {run.path} was trained on: its hashes differ. "
+            f"Pass the original with {original}, or score other text with --text FILE.{misread}"
         )
     return corpus
 

@@ -1,40 +1,49 @@
 """The object that `gcnn_lm.load` returns."""
 
 import itertools
+import logging
 import math
-from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.utils import parametrize
 
-from gcnn_lm.corpus.text import as_lines
+from gcnn_lm.config.settings import Device, Precision
+from gcnn_lm.corpus.text import as_lines, without_sentence_markers
 from gcnn_lm.errors import UserError, unknown_name
-from gcnn_lm.inference.perplexity import perplexity, read, total_nats
+from gcnn_lm.inference.perplexity import perplexity, state_after, total_nats
 from gcnn_lm.inference.sampling import Sampling
 from gcnn_lm.inference.scoring import Score, line_log_probs
-from gcnn_lm.model.hardware import autocast, choose_device, choose_precision
-from gcnn_lm.model.language_model import State
-from gcnn_lm.model.store import load_model
+from gcnn_lm.model.hardware import choose_device, choose_precision, evaluating_in
+from gcnn_lm.model.state import State
+from gcnn_lm.runs.model_folder import find_model
+from gcnn_lm.runs.weights import load_model
+
+log = logging.getLogger(__name__)
 
 LINES_AT_ONCE = 4096  # sorted by length together
+TOKENS_TO_JUDGE = 50  # before an unknown rate is believed
 
 
 class TrainedModel:
-    def __init__(self, path: str | Path, device: str = "auto", precision: str = "fp32") -> None:
-        for kind, name, known in [("device", device, "auto cpu cuda"), ("precision", precision, "auto bf16 fp32")]:
-            if name not in known.split():
-                raise unknown_name(kind, name, known.split())
-        self.model, self.codec, self.record = load_model(path)
+    def __init__(
+        self, path: str | Path, device: str = "auto", precision: str = "fp32", trust_code: bool = False
+    ) -> None:
+        for kind, name, known in [("device", device, Device), ("precision", precision, Precision)]:
+            if name not in get_args(known):
+                raise unknown_name(kind, name, get_args(known))
+        self.path, self.folder = path, find_model(path)
+        self.model, self.codec, self.record = load_model(self.folder, trust_code)
         self.model.to(choose_device(device))
         self.precision = choose_precision(precision, self.model.device)
+        self._noticed: set[str] = set()
         for module in list(self.model.modules()):
-            if parametrize.is_parametrized(module):  # or weight norm would be computed again for each token
-                parametrize.remove_parametrizations(module, "weight")
+            for name in list(getattr(module, "parametrizations", [])):
+                parametrize.remove_parametrizations(module, name)  # or weight norm would run again for each token
 
     @property
     def end_id(self) -> int:
@@ -43,7 +52,7 @@ class TrainedModel:
 
     def encode(self, text: str) -> list[int]:
         """Token ids. Each line break becomes the end token; none is added."""
-        return self._stream(text)[1:].tolist()
+        return self._stream(_text("text", text))[1:].tolist()
 
     def decode(self, ids: Sequence[int]) -> str:
         return self.codec.decode(np.array(ids, dtype=np.int64))
@@ -63,14 +72,15 @@ class TrainedModel:
         """
         if not (math.isfinite(unknown_penalty) and unknown_penalty >= 0):
             raise UserError(f"unknown_penalty is taken off a score, so it must be at least 0, not {unknown_penalty}.")
-        state = self.read_context(context) if isinstance(context, str) else context
+        state = context if isinstance(context, State | None) else self.read_context(context)
         remaining = iter(as_lines(lines).split("\n")[:-1] if isinstance(lines, str) else lines)
         scores = []
-        while group := [as_lines(line)[:-1] for line in itertools.islice(remaining, LINES_AT_ONCE)]:
+        while group := [_clean("each line", line)[:-1] for line in itertools.islice(remaining, LINES_AT_ONCE)]:
             if any("\n" in line for line in group):
                 raise UserError("a line to score holds a line break. Split it, or use perplexity() for running text.")
             rows = [row + [self.end_id] * end_token for row in self.codec.encode_lines(group)]
-            with self._autocast():
+            self._notice_unknown("the text", rows)
+            with self._arithmetic():
                 log_probs = line_log_probs(self.model, rows, state)
             unknown = self.codec.unknown_id
             for row, values in zip(rows, log_probs, strict=True):
@@ -81,12 +91,17 @@ class TrainedModel:
 
     def read_context(self, text: str) -> State | None:
         """Reads a context once, for many calls of `score`."""
-        return self._read(self._stream(as_lines(text))[:-1])[1] if text else None
+        ids = self._stream(_clean("context", text))[:-1]
+        self._notice_unknown("the context", [ids.tolist()])
+        with self._arithmetic():
+            return state_after(self.model, ids) if text else None
 
-    def perplexity(self, text: str) -> float | None:
-        """Of running text, per token, as `evaluate --text` reports it: context crosses lines."""
-        stream = self._stream(as_lines(text) if text else "")
-        with self._autocast():
+    def perplexity(self, text: str | Iterable[str]) -> float | None:
+        """Of running text, or of its lines, per token, as `evaluate --text` reports it: context crosses lines."""
+        parts = ([text] if text else []) if isinstance(text, str) else text
+        stream = self._stream("".join(_clean("each line", part) for part in parts))
+        self._notice_unknown("the text", [stream.tolist()])
+        with self._arithmetic():
             return perplexity(total_nats(self.model, stream), len(stream) - 1)
 
     def generate(self, prompt: str = "", **sampling: Any) -> str:
@@ -95,7 +110,9 @@ class TrainedModel:
 
     def stream(self, prompt: str = "", **sampling: Any) -> Iterator[str]:
         """Like `generate`, piece by piece. No piece ends inside a character."""
-        return self.codec.decode_stream(self._sample(prompt, Sampling(**sampling)), after=prompt)
+        ids = self._stream(_text("prompt", prompt))
+        self._notice_unknown("the prompt", [ids.tolist()])
+        return self.codec.decode_stream(self._sample(ids, Sampling(**sampling)), after=prompt)
 
     @torch.no_grad()
     def step(self, tokens: Tensor | Sequence[int], state: State | None = None) -> tuple[Tensor, State]:
@@ -103,25 +120,47 @@ class TrainedModel:
 
         Start with `end_id` and no state. `state.select(rows)` forks and reorders rows, as a beam search needs.
         """
-        with self._autocast():
+        with self._arithmetic():
             hidden, state = self.model(torch.as_tensor(tokens, device=self.model.device)[:, None], state)
             return self.model.head.log_probs(hidden[:, 0]), state
 
     @torch.inference_mode()
-    def _sample(self, prompt: str, sampling: Sampling) -> Iterator[int]:
-        random, ids = np.random.default_rng(sampling.seed), self._stream(prompt)
-        token, state = int(ids[-1]), self._read(ids[:-1])[1] if len(ids) > 1 else None
+    def _sample(self, ids: np.ndarray, sampling: Sampling) -> Iterator[int]:
+        random, token = np.random.default_rng(sampling.seed), int(ids[-1])
+        with self._arithmetic():
+            state = state_after(self.model, ids[:-1])
         for _ in range(sampling.max_tokens):
             log_probs, state = self.step([token], state)
             yield (token := sampling.draw(log_probs[0].cpu().numpy(), random))
 
-    @torch.no_grad()
-    def _read(self, ids: np.ndarray) -> tuple[Tensor, State]:
-        with self._autocast():
-            return deque(read(self.model, ids), maxlen=1)[0]
+    def _notice_unknown(self, what: str, rows: list[list[int]]) -> None:
+        """Once for each kind of text: where a line is mostly unknown, or a long text is unusually so."""
+        if self.codec.unknown_id is None or what in self._noticed:
+            return
+        usual = self.record.get("valid_unknown_rate") or 0
+        counts = [(row.count(self.codec.unknown_id), len(row) - row.count(self.end_id)) for row in rows]
+        unknown, tokens = map(sum, zip(*counts, strict=True))
+        worst = max(found / max(1, size) for found, size in counts)
+        is_unusual = tokens >= TOKENS_TO_JUDGE and unknown / tokens > 2 * usual + 0.1
+        if is_unusual or worst > max(0.5, usual):
+            self._noticed.add(what)
+            place, share = (what, unknown / tokens) if is_unusual or len(rows) == 1 else (f"a line of {what}", worst)
+            mend = "Match the letter case and spacing of the training text."
+            log.warning("%.0f%% of the words in %s are unknown. %s", 100 * share, place, mend)
 
     def _stream(self, text: str) -> np.ndarray:
         return self.codec.encode("\n" + text.replace("\r\n", "\n"))
 
-    def _autocast(self) -> torch.autocast:
-        return autocast(self.precision, self.model.device)
+    def _arithmetic(self) -> Any:
+        return evaluating_in(self.precision, self.model.device)
+
+
+def _text(name: str, value: Any) -> str:
+    if not isinstance(value, str):
+        raise UserError(f"{name} must be one string, not {type(value).__name__}. Join several lines with line breaks.")
+    return value
+
+
+def _clean(name: str, value: Any) -> str:
+    """As training would have read it."""
+    return without_sentence_markers(as_lines(_text(name, value)))[0]

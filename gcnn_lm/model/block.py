@@ -1,26 +1,23 @@
-"""A residual block: norm, one or more layers, a projection, and the join with its input."""
+"""A residual block: norm, one or more mixers, a projection, and the join with its input."""
 
-import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
-from gcnn_lm.config import LayerConfig, ModelConfig
-from gcnn_lm.gates import GATES
-from gcnn_lm.model.layers import Dense, GatedConvolution, Recurrence
-from gcnn_lm.model.norm import make_norm
+from gcnn_lm.config.settings import LayerConfig, MixerSettings, ModelConfig
+from gcnn_lm.model.dense import Dense
+from gcnn_lm.model.kernels.dropout import Dropout
+from gcnn_lm.model.kernels.norm import EPSILON, RmsNorm
+from gcnn_lm.model.mixers import Past, build_mixer
 from gcnn_lm.model.residual_gate import ResidualGate
 
 
-class Dropout(nn.Dropout):
-    def forward(self, x: Tensor) -> Tensor:
-        if not self.training or self.p == 0:
-            return x
-        if x.device.type != "cpu" or torch.compiler.is_compiling():
-            return F.dropout(x, self.p)
-        # The CPU draws random numbers one at a time, so each 64-bit draw is made to decide four elements.
-        draws = torch.empty((x.numel() + 3) // 4, dtype=torch.int64).random_(-(2**63), None)
-        uniform = draws.view(torch.int16)[: x.numel()].view(x.shape)
-        return (x * uniform.ge_(int(self.p * 2**16) - 2**15).to(x.dtype)).mul_(1 / (1 - self.p))
+def make_norm(config: ModelConfig, width: int, gain: float | None = None) -> nn.Module:
+    """A norm learns a gain only if it is given one to start from: before a linear map a gain adds nothing."""
+    if config.norm == "none":
+        return nn.Identity()
+    norm = RmsNorm(width, EPSILON, elementwise_affine=gain is not None)
+    if gain is not None:
+        nn.init.constant_(norm.weight, gain)
+    return norm
 
 
 class Block(nn.Module):
@@ -32,10 +29,7 @@ class Block(nn.Module):
         self.layers = nn.ModuleList()
         width = inputs
         for layer in layers:
-            if config.kind == "lstm":
-                self.layers.append(Recurrence(width, layer.channels))
-            else:
-                self.layers.append(GatedConvolution(width, layer, GATES[config.gate], config.weight_norm))
+            self.layers.append(build_mixer(width, layer.channels, MixerSettings.of(config, layer)))
             width = layer.channels
         self.outputs = config.width if config.projection else width
         # A zero projection makes the block start as the identity. Any other join, or weight norm, needs a signal.
@@ -45,12 +39,11 @@ class Block(nn.Module):
         self.skip = Dense(inputs, self.outputs, weight_norm=config.weight_norm) if resizes else nn.Identity()
         self.residual_gate = ResidualGate(self.outputs) if config.residual == "gated" else None
 
-    def forward(
-        self, x: Tensor, pasts: list[Tensor] | None, line_position: Tensor | None
-    ) -> tuple[Tensor, list[Tensor]]:
+    def forward(self, x: Tensor, pasts: list[Past] | None, line_position: Tensor | None) -> tuple[Tensor, list[Past]]:
+        lines = {} if line_position is None else {"line_position": line_position}
         branch, new_pasts = self.norm(x), []
-        for index, layer in enumerate(self.layers):
-            branch, past = layer(branch, pasts[index] if pasts else None, line_position)
+        for index, mixer in enumerate(self.layers):
+            branch, past = mixer(branch, pasts[index] if pasts else None, **lines)
             branch = self.dropout(branch)
             new_pasts.append(past)
         branch = self.projection(branch).to(x.dtype)  # the residual stream keeps full precision

@@ -2,40 +2,25 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import NamedTuple
+from functools import cached_property
+from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from gcnn_lm.config import ModelConfig
-from gcnn_lm.model.block import Block, Dropout
-from gcnn_lm.model.heads import AdaptiveSoftmax, FullSoftmax, Head
-from gcnn_lm.model.layers import Dense
-from gcnn_lm.model.long_convolution import LongConvolution
-from gcnn_lm.model.norm import make_norm
-from gcnn_lm.model.residual_gate import Memory, TokenMemory
+from gcnn_lm.model.block import Block, make_norm
+from gcnn_lm.model.dense import Dense
+from gcnn_lm.model.heads import AdaptiveSoftmax, FullSoftmax, Head, Route
+from gcnn_lm.model.kernels.dropout import Dropout
+from gcnn_lm.model.lines import line_positions
+from gcnn_lm.model.long_kernel import LongKernel
+from gcnn_lm.model.state import State
+from gcnn_lm.model.token_memory import TokenMemory
 
 ADAPTIVE_ABOVE = 60_000  # tokens in the vocabulary
 DEFAULT_CUTOFFS = [10_000, 40_000, 200_000]
-
-
-class State(NamedTuple):
-    """What the model keeps of the tokens so far. It is never changed in place, so it can be used more than once."""
-
-    pasts: list[list[Tensor]] | None = None  # for each block, for each layer
-    line_position: Tensor | None = None  # (batch, 1), of the last token
-    memory: Memory | None = None
-    long_past: Tensor | None = None
-
-    def select(self, rows: Tensor | list[int]) -> "State":
-        """The state of these rows of the batch, in this order. A row may be taken several times."""
-        return State(
-            self.pasts and [[past[rows] for past in block] for block in self.pasts],
-            None if self.line_position is None else self.line_position[rows],
-            self.memory and Memory(self.memory.tokens[rows], self.memory.outputs[rows]),
-            None if self.long_past is None else self.long_past[rows],
-        )
 
 
 class LanguageModel(nn.Module):
@@ -64,7 +49,7 @@ class LanguageModel(nn.Module):
             width = block.outputs
         self.to_head = nn.Identity() if width == head_width else Dense(width, head_width)
         self.output_norm = make_norm(config, head_width, gain=0.5)
-        self.long = LongConvolution(config.input_width, head_width, config.long_kernel) if config.long_kernel else None
+        self.long = LongKernel(config.input_width, head_width, config.long_kernel) if config.long_kernel else None
 
     def forward(self, tokens: Tensor, state: State | None = None) -> tuple[Tensor, State]:
         """Tokens (batch, time) to the vectors (batch, time, width) from which the head predicts each next one."""
@@ -73,17 +58,14 @@ class LanguageModel(nn.Module):
         embedded = self.input_dropout(self.input_norm(F.embedding(tokens, table)))
         if self.token_memory is None:
             return self._run_stack(tokens, embedded, state)
-        outputs, start = [], 0
-        while start < tokens.shape[1]:  # a period's inputs need the outputs of the periods before it
-            period = slice(start, start := start + self.token_memory.room(state.memory))
-            x, _, _ = self.token_memory(tokens[:, period], embedded[:, period], state.memory)
-            hidden, state = self._run_stack(tokens[:, period], x, state)
-            state = state._replace(memory=self.token_memory.remember(state.memory, tokens[:, period], hidden))
-            outputs.append(hidden)
-        return torch.cat(outputs, dim=1), state
+        return self.token_memory.run(self._run_stack, tokens, embedded, state)
+
+    def loss(self, tokens: Tensor, route: Route) -> Tensor:
+        """The mean over windows that each start with no context. `route` is the head's, of their targets."""
+        return self.head.loss(self(tokens)[0].flatten(0, 1), route) / tokens.numel()
 
     def _run_stack(self, tokens: Tensor, embedded: Tensor, state: State) -> tuple[Tensor, State]:
-        line_position = self._line_position(tokens, state.line_position) if self.config.sentence_level else None
+        line_position = line_positions(tokens, self.end_id, state.line_position) if self.config.sentence_level else None
         x, pasts, long_past = embedded, [], None
         for index, block in enumerate(self.blocks):
             x, block_pasts = block(x, state.pasts[index] if state.pasts else None, line_position)
@@ -94,21 +76,34 @@ class LanguageModel(nn.Module):
             hidden = hidden + recent
         return hidden, State(pasts, None if line_position is None else line_position[:, -1:], state.memory, long_past)
 
-    def _line_position(self, tokens: Tensor, before: Tensor | None) -> Tensor:
-        """A line's first input is the end token of the line before it."""
-        time = torch.arange(tokens.shape[1], device=tokens.device)
-        earlier_start = torch.zeros_like(tokens[:, :1]) if before is None else -1 - before
-        return time - torch.where(tokens == self.end_id, time, earlier_start).cummax(dim=1).values
-
     @property
     def device(self) -> torch.device:
         return next(self.parameters()).device
 
+    @property
+    def stack(self) -> list[nn.Module]:
+        """What lies between the embedding and the head, and is matched in size when models are compared."""
+        return [part for part in (self.blocks, self.token_memory, self.long) if part is not None]
+
+    @property
+    def mixers(self) -> list[nn.Module]:
+        return [mixer for block in self.blocks for mixer in block.get_submodule("layers").children()]
+
+    @cached_property
+    def receptive_field(self) -> int | None:
+        """How many tokens one prediction can see; None where the stack sets no limit."""
+        reaches: list[Any] = [getattr(mixer, "reach", None) for mixer in self.mixers]
+        return None if self.token_memory or None in reaches else max(1 + sum(reaches), self.config.long_kernel or 1)
+
+    @property
+    def context_to_train(self) -> int:
+        """What a training window must leave room for. A model with no receptive field may still have a long kernel."""
+        return self.receptive_field or self.config.long_kernel or 0
+
     def sizes(self) -> dict[str, int]:
-        parts = [part for part in (self.blocks, self.token_memory, self.long) if part is not None]
         return {
             "parameters": sum(parameter.numel() for parameter in self.parameters()),
-            "stack_parameters": sum(parameter.numel() for part in parts for parameter in part.parameters()),
+            "stack_parameters": sum(parameter.numel() for part in self.stack for parameter in part.parameters()),
         }
 
     @contextmanager
@@ -119,6 +114,12 @@ class LanguageModel(nn.Module):
             yield
         finally:
             self.train(was_training)
+
+
+def outline(config: ModelConfig, vocab_size: int = 2) -> LanguageModel:
+    """The model without its weights, for its sizes and its reach."""
+    with torch.device("meta"):
+        return LanguageModel(config, vocab_size, end_id=0, window=1)
 
 
 def _cutoffs(config: ModelConfig, vocab_size: int) -> list[int]:

@@ -1,24 +1,23 @@
 """A batch is a pure function of the seed and the step, so there is no loader state to save and no worker to feed."""
 
-import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
-from pytorch_lightning import LightningDataModule
 
-from gcnn_lm.config import Config
+from gcnn_lm.config import TrainConfig
 from gcnn_lm.corpus.prepared import Corpus
+from gcnn_lm.model.heads import Candidates
 
 ORDER, CANDIDATES, DROPOUT = range(3)  # independent random streams
 
 
 class Batch(NamedTuple):
-    """In numpy, which neither Lightning nor DDP moves to the device: the head wants its targets on the host."""
+    """In numpy, which neither Lightning nor DDP moves to the device: the head routes its targets on the host."""
 
     windows: np.ndarray  # (windows, window + 1): the inputs, and one token more for the last target
-    candidates: tuple[np.ndarray, np.ndarray] | None
+    candidates: Candidates | None = None
 
 
 class Windows:
@@ -45,7 +44,7 @@ class Windows:
 
 def sample_candidates(
     targets: np.ndarray, weights: np.ndarray, size: int, random: np.random.Generator
-) -> tuple[np.ndarray, np.ndarray] | None:
+) -> Candidates | None:
     """Every target, and other tokens by priority sampling (Duffield et al. 2007), with each one's log-chance of being
     taken. None if the sample would be the whole vocabulary."""
     certain = np.zeros(len(weights), dtype=bool)
@@ -57,24 +56,54 @@ def sample_candidates(
     order = np.argpartition(-priority, size)
     tokens, threshold = np.sort(order[:size]), priority[order[size]]
     chance = np.where(certain[tokens], 1, np.minimum(1, weights[tokens] / threshold))
-    return tokens, np.log(chance).astype(np.float32)
+    return Candidates(tokens, np.log(chance).astype(np.float32))
 
 
-class WindowDataModule(LightningDataModule):
-    """Gives a rank its slice of each global batch, from `first_step` on."""
+class TrainingBatches:
+    """A rank's slices of each step's windows. Iterating gives an epoch, from whichever step comes next."""
 
-    def __init__(self, corpus: Corpus, config: Config, first_step: int = 0, rank: int = 0, ranks: int = 1) -> None:
-        super().__init__()
-        self.config, self.first_step, self.rank, self.ranks = config, first_step, rank, ranks
-        self.windows = Windows(corpus.split("train").stream, config.train.window, config.seed)
+    def __init__(
+        self,
+        corpus: Corpus,
+        config: TrainConfig,
+        seed: int,
+        next_step: Callable[[], int] = lambda: 0,
+        place: tuple[int, int] = (0, 1),
+        accumulation: int = 1,
+    ) -> None:
+        """`place` is the rank and the number of ranks. Each takes `accumulation` batches in a step."""
+        self.corpus, self.config, self.seed, self.next_step = corpus, config, seed, next_step
+        (self.rank, self.ranks), self.accumulation = place, accumulation
+        self.windows = Windows(corpus.split("train").stream, config.window, seed)
+        self.step_size = config.batch_size * accumulation // config.micro_batches(self.ranks)
+        self.steps_per_epoch = math.ceil(self.windows.per_epoch / self.step_size)
         self.candidate_weights = (corpus.counts + 1) ** 0.75
 
-    def batch(self, step: int) -> Batch:
-        windows, candidates = self.windows.batch(step, self.config.train.batch_size), None
-        if size := self.config.train.softmax_samples:
-            random = np.random.default_rng([self.config.seed, CANDIDATES, step])
-            candidates = sample_candidates(windows[:, 1:], self.candidate_weights, size, random)
-        return Batch(np.split(windows, self.ranks)[self.rank], candidates)
+    def __len__(self) -> int:
+        return self.steps_per_epoch * self.accumulation
 
-    def train_dataloader(self) -> Iterator[Batch]:
-        return map(self.batch, itertools.count(self.first_step))
+    def __iter__(self) -> Iterator[Batch]:
+        first = self.next_step()  # at the first batch, by when a checkpoint has been restored
+        for step in range(first, first + self.steps_per_epoch):
+            yield from self.of_step(step)
+
+    def of_step(self, step: int) -> list[Batch]:
+        windows, candidates = self.windows.batch(step, self.step_size), None
+        if size := self.config.softmax_samples:
+            random = np.random.default_rng([self.seed, CANDIDATES, step])
+            candidates = sample_candidates(windows[:, 1:], self.candidate_weights, size, random)
+        return [
+            Batch(part, candidates) for part in np.split(np.split(windows, self.ranks)[self.rank], self.accumulation)
+        ]
+
+    def typical(self, steps: int = 50) -> Iterator[Batch]:
+        """Batches like those to come, and the same for every seed."""
+        like = TrainingBatches(self.corpus, self.config, 0, place=(0, self.ranks), accumulation=self.accumulation)
+        return (batch for step in range(steps) for batch in like.of_step(step))
+
+    def state_dict(self) -> dict[str, int]:
+        """The step is all the state there is. These two methods tell Lightning that resuming is safe."""
+        return {}
+
+    def load_state_dict(self, state: dict[str, int]) -> None:
+        pass

@@ -1,103 +1,105 @@
-"""Where each logged step goes: metrics.jsonl always, the terminal, and on request TensorBoard and wandb."""
+"""The command's Lightning loggers: metrics.jsonl and the terminal always, and on request TensorBoard and wandb."""
 
 import logging
 import os
 import sys
+import threading
 import time
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
+from pytorch_lightning.loggers import Logger, TensorBoardLogger
 from tqdm import tqdm
 
 from gcnn_lm.config import Config
 from gcnn_lm.config.fields import plain
-from gcnn_lm.files import to_json, writing_to
+from gcnn_lm.errors import Stopped
+from gcnn_lm.runs.metrics import MetricsFile, Row
+from gcnn_lm.runs.run_folder import RunFolder
 
 log = logging.getLogger(__name__)
 
-Row = dict[str, Any]
-Logger = Callable[[Row], None]
 SECONDS_BETWEEN_LINES = 10
+SECONDS_TO_UPLOAD = 300  # at the end of a run; wandb shows one whose upload is cut short as crashed
 
 
-def cut_metrics(path: Path, size: int) -> None:
-    """Drops the steps that were logged after the checkpoint, since they will be taken again."""
-    with writing_to(path), path.open("ab") as file:
-        file.truncate(min(size, file.tell()))
-
-
-def append_metrics(path: Path, row: Row) -> int:
-    """Returns the file's new size."""
-    with writing_to(path), path.open("ab") as file:
-        file.write(f"{to_json(row)}\n".encode())
-        return file.tell()
-
-
-def requested_loggers(config: Config, folder: Path, run_id: str, step: int) -> Iterator[AbstractContextManager[Logger]]:
-    yield _terminal()
+def open_loggers(config: Config, run: RunFolder, step: int, valid_tokens: int, resources: ExitStack) -> list[Logger]:
+    loggers: list[Logger] = [MetricsLogger(MetricsFile(run.metrics, step)), TerminalLogger(valid_tokens, resources)]
     if config.log.tensorboard:
-        yield _tensorboard(folder / "tensorboard", step)
+        loggers.append(TensorBoard(run.path, "tensorboard", version="", default_hp_metric=False, purge_step=step + 1))
     if config.log.wandb != "disabled":
-        yield _wandb(config, folder, run_id)
+        loggers.append(WandbLogger(resources.enter_context(_wandb_run(config, run.path, run.summary()["id"]))))
+    return loggers
 
 
-def scalars(row: Row) -> dict[str, float]:
-    layers = {
-        f"{name}/layer_{layer['layer']}": value
-        for layer in row.get("gradients", [])
-        for name, value in layer.items()
-        if name not in ("layer", "block")
-    }
-    return {name: value for name, value in (row | layers).items() if isinstance(value, int | float)}
+class _RunLogger(Logger):
+    name, version = "", ""
+
+    def log_hyperparams(self, params: Any, *_: Any, **__: Any) -> None:
+        """They are in the run's config.yaml."""
 
 
-@contextmanager
-def _terminal() -> Iterator[Logger]:
+class MetricsLogger(_RunLogger):
+    """Unlike Lightning's CSVLogger, it keeps history whole across restarts, and takes nested figures."""
+
+    def __init__(self, file: MetricsFile) -> None:
+        self.file = file
+
+    def log_metrics(self, metrics: Any, step: Any = None) -> None:
+        self.file.add(step, metrics)
+
+
+class TerminalLogger(_RunLogger):
     """A live bar on a terminal, and plain lines, not too often, anywhere else."""
-    shown = log.isEnabledFor(logging.INFO) and sys.stderr.isatty()
-    last_line = -float(SECONDS_BETWEEN_LINES)
 
-    def show(row: Row) -> None:
-        nonlocal last_line
-        line = (
-            f"step {row['step']:,}  perplexity {row['perplexity'] or float('inf'):,.1f}  "
-            f"{row['tokens_per_second']:,.0f} tokens/s  {tqdm.format_interval(row['seconds_left'])} left"
-        )
-        bar.n = min(1.0, row["budget_used"])
-        bar.set_description_str(line)
-        if "valid_loss" in row:
+    def __init__(self, valid_tokens: int, resources: ExitStack) -> None:
+        self.valid_tokens, self.last_line = valid_tokens, -float(SECONDS_BETWEEN_LINES)
+        shown, layout = log.isEnabledFor(logging.INFO) and sys.stderr.isatty(), "{percentage:3.0f}% |{bar}| {desc}"
+        bar = tqdm(total=1.0, bar_format=layout, disable=not shown, leave=False, dynamic_ncols=True)
+        self.bar = resources.enter_context(bar)
+
+    def log_metrics(self, metrics: Row, step: Any = None) -> None:
+        if "valid_loss" in metrics:
+            of = f" on a sample of {metrics['valid_tokens']:,} tokens" * (metrics["valid_tokens"] < self.valid_tokens)
             with tqdm.external_write_mode(sys.stderr):
-                log.info("%s  valid %.1f", line, row["valid_perplexity"] or float("inf"))
-        elif not shown and time.monotonic() - last_line >= SECONDS_BETWEEN_LINES:
-            log.info("%s", line)
-            last_line = time.monotonic()
+                log.info("step %s  validation perplexity %.2f%s", f"{step:,}", metrics["valid_perplexity"], of)
+        elif metrics.get("tokens_per_second"):
+            line = (
+                f"step {step:,}  perplexity {metrics['perplexity'] or float('inf'):,.1f}  "
+                f"{metrics['tokens_per_second']:,.0f} tokens/s  {tqdm.format_interval(metrics['seconds_left'])} left"
+            )
+            self.bar.n = min(1.0, metrics["budget_used"])
+            self.bar.set_description_str(line)
+            if self.bar.disable and time.monotonic() - self.last_line >= SECONDS_BETWEEN_LINES:
+                log.info("%s", line)
+                self.last_line = time.monotonic()
 
-    layout = "{percentage:3.0f}% |{bar}| {desc}"
-    with tqdm(total=1.0, bar_format=layout, disable=not shown, leave=False, dynamic_ncols=True) as bar:
-        yield show
+
+class TensorBoard(TensorBoardLogger):
+    def log_metrics(self, metrics: Any, step: int | None = None) -> None:
+        super().log_metrics({name: value for name, value in metrics.items() if value is not None}, step)
+
+
+class WandbLogger(_RunLogger):
+    """Lightning's own counts calls, not steps, so a resumed run would log some steps twice."""
+
+    def __init__(self, run: Any) -> None:
+        self.run = run
+
+    def log_metrics(self, metrics: Any, step: int | None = None) -> None:
+        self.run.log({"step": step, **metrics}, step=step)
 
 
 @contextmanager
-def _tensorboard(folder: Path, step: int) -> Iterator[Logger]:
-    from torch.utils.tensorboard import SummaryWriter
-
-    def write(row: Row) -> None:
-        for name, value in scalars(row).items():
-            writer.add_scalar(name, value, row["step"])
-
-    with SummaryWriter(str(folder), purge_step=step + 1) as writer:
-        yield write
-
-
-@contextmanager
-def _wandb(config: Config, folder: Path, run_id: str) -> Iterator[Logger]:
-    """Never asks for a login and never waits long: where the server cannot be had, the run is logged offline."""
+def _wandb_run(config: Config, folder: Path, run_id: str) -> Iterator[Any]:
+    """Never asks for a login and never waits long to start: where the server cannot be had, it logs offline."""
     os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
     import wandb
 
     def start(mode: Any) -> Any:
+        limits = {"login_timeout": 1, "init_timeout": 20, "finish_timeout": SECONDS_TO_UPLOAD}
         return wandb.init(
             project=config.log.wandb_project,
             group=config.log.wandb_group,
@@ -108,7 +110,7 @@ def _wandb(config: Config, folder: Path, run_id: str) -> Iterator[Logger]:
             dir=folder,
             config=plain(config),
             reinit="create_new",
-            settings=wandb.Settings(silent=True, console="off", login_timeout=1, init_timeout=20, finish_timeout=5),
+            settings=wandb.Settings(silent=True, console="off", **limits),
         )
 
     try:
@@ -116,9 +118,12 @@ def _wandb(config: Config, folder: Path, run_id: str) -> Iterator[Logger]:
     except wandb.Error as error:
         log.warning("wandb is logging offline, for `wandb sync` to upload later: %s", error)
         run = start("offline")
-    exit_code = 1
     try:
-        yield lambda row: run.log(scalars(row), step=row["step"], commit=True)
-        exit_code = 0
-    finally:
-        run.finish(exit_code)
+        yield run
+    except BaseException as error:
+        # The checkpoint is saved, and a stopped job has only its grace period to go in.
+        finishing = threading.Thread(target=run.finish, args=(1,), daemon=True)
+        finishing.start()
+        finishing.join(5 if isinstance(error, Stopped) else None)
+        raise
+    run.finish(0)

@@ -1,57 +1,103 @@
-"""Validation shared among the ranks, and the best model that it keeps."""
+"""Held-out text in pieces, shared among the ranks so that any number of them gives the same figure."""
 
-import math
-from collections.abc import Callable
-from pathlib import Path
+import itertools
+from collections.abc import Iterator
+from typing import NamedTuple
 
-from gcnn_lm.corpus.prepared import Split
-from gcnn_lm.inference.perplexity import stream_log_probs
+import numpy as np
+
+from gcnn_lm.corpus.prepared import Corpus
+from gcnn_lm.inference.perplexity import state_after, stream_log_probs, summed_nats
+from gcnn_lm.model.hardware import evaluating_in
 from gcnn_lm.model.language_model import LanguageModel
-from gcnn_lm.model.store import load_model, read_record, save_weights
-from gcnn_lm.training.ranks import Ranks
+from gcnn_lm.model.state import State
+from gcnn_lm.training.ranks import gather
+
+PLACES = 64  # of a sample
+PIECE_TOKENS = 16_384
 
 
-class Interrupted(Exception):
-    """A rank was told to stop while validating. All ranks raise this together."""
+class Piece(NamedTuple):
+    """The targets `stream[start + 1 : stop + 1]`."""
+
+    stream: np.ndarray
+    start: int
+    stop: int
+    continues: bool  # the piece before it
+    is_sample: bool
 
 
-class Validator:
-    def __init__(self, split: Split, prefix: int, folder: Path, ranks: Ranks, told_to_stop: Callable[[], bool]) -> None:
-        self.split, self.folder, self.ranks, self.told_to_stop = split, folder, ranks, told_to_stop
-        self.prefix = min(prefix, split.tokens)
+class HeldOutPieces:
+    """A whole split or, if it has more than `most_tokens`, a fixed sample from places spread over it."""
 
-    def loss(self, model: LanguageModel, tokens: int) -> float:
-        """The mean over the first `tokens`, in fp32. Each rank scores its own stretch, with the full context."""
-        start, stop = (tokens * index // self.ranks.count for index in (self.ranks.index, self.ranks.index + 1))
-        nats, count = 0.0, 0
-        with model.without_dropout():
-            for log_probs in stream_log_probs(model, self.split.stream[: stop + 1], skip=start):
-                nats, count = nats - float(log_probs.double().sum()), count + len(log_probs)
-                if self.told_to_stop():
-                    break
-        nats, total = self.ranks.gather([nats, count]).sum(0).tolist()
-        if total != tokens:
-            raise Interrupted
-        return nats / tokens
+    def __init__(
+        self, corpus: Corpus, name: str, most_tokens: int | None = None, place: tuple[int, int] = (0, 1)
+    ) -> None:
+        self.split, (rank, ranks) = corpus.split(name), place
+        total = self.split.tokens
+        self.tokens = min(most_tokens or total, total)
+        self.is_sample = self.tokens < total
+        self.name = f"{self.tokens} tokens from {PLACES} places in {corpus.hashes['corpus_hashes'][name][:16]}"
+        places = PLACES if self.is_sample else ranks
+        stretches = []
+        for index in range(places):  # each lies in the middle of its share of the split
+            (start, stop), (first, last) = (_share(size, index, places) for size in (total, self.tokens))
+            start += max(0, (stop - start) - (last - first)) // 2
+            stretches.append(range(start, start + last - first))
+        shares = [[*itertools.chain.from_iterable(map(self._cut, stretches[r::ranks]))] for r in range(ranks)]
+        nothing = Piece(self.split.stream, 0, 0, False, False)  # every rank must take as many steps
+        self.pieces = shares[rank] + [nothing] * (max(map(len, shares)) - len(shares[rank]))
 
-    def keep_if_best(self, model: LanguageModel, step: int, loss: float) -> None:
-        best = self.ranks.from_leader(lambda: read_record(self.folder))
-        best_loss = math.inf if best["valid_loss"] is None else best["valid_loss"]
-        if best["valid_tokens"] not in (None, self.prefix):  # measured before train.valid_tokens was changed
-            best_loss = self.loss(self._stored(model), self.prefix)
-        if loss < best_loss:
-            self.ranks.from_leader(lambda: self.save(model, step, loss))
+    def _cut(self, stretch: range) -> Iterator[Piece]:
+        for start in stretch[::PIECE_TOKENS]:
+            stop = min(start + PIECE_TOKENS, stretch.stop)
+            yield Piece(self.split.stream, start, stop, start > stretch.start, self.is_sample)
 
-    def save(self, model: LanguageModel, step: int = 0, loss: float | None = None) -> None:
-        record = {"step": step, "valid_loss": loss, "valid_tokens": None if loss is None else self.prefix}
-        save_weights(self.folder, model, record | {"valid_unknown_rate": self.split.unknown / self.split.tokens})
+    def __len__(self) -> int:
+        return len(self.pieces)
 
-    def judge_best(self, model: LanguageModel, step: int) -> tuple[int, float]:
-        """The best model's step, and its loss on the whole split."""
-        best = self.ranks.from_leader(lambda: read_record(self.folder))
-        if best["valid_tokens"] == self.split.tokens:
-            return best["step"], best["valid_loss"]
-        return best["step"], self.loss(model if best["step"] == step else self._stored(model), self.split.tokens)
+    def __iter__(self) -> Iterator[Piece]:
+        return iter(self.pieces)
 
-    def _stored(self, like: LanguageModel) -> LanguageModel:
-        return load_model(self.folder).model.to(like.device)
+
+def _share(total: int, index: int, parts: int) -> tuple[int, int]:
+    return total * index // parts, total * (index + 1) // parts
+
+
+class MeanLoss:
+    """Of the pieces that are added, on all ranks together, in fp32."""
+
+    def __init__(self) -> None:
+        self.nats, self.tokens = 0.0, 0
+        self.state: State | None = None
+
+    def add(self, model: LanguageModel, piece: Piece) -> None:
+        with evaluating_in("fp32", model.device):
+            if not piece.continues:
+                self.state = state_after(model, piece.stream[_context_start(model, piece) : piece.start])
+            for log_probs, state in stream_log_probs(model, piece.stream[piece.start : piece.stop + 1], self.state):
+                self.nats, self.tokens, self.state = (
+                    self.nats + summed_nats(log_probs),
+                    self.tokens + len(log_probs),
+                    state,
+                )
+
+    def result(self) -> tuple[float, int]:
+        """The mean loss and the number of tokens. Every rank must ask."""
+        nats, tokens = gather([self.nats, self.tokens]).sum(0).tolist()
+        return nats / tokens, int(tokens)
+
+
+def _context_start(model: LanguageModel, piece: Piece) -> int:
+    if model.receptive_field:
+        return max(0, piece.start - model.receptive_field + 1)
+    # Without a limit, exactness takes all that came before. A sample settles for a training window or two.
+    return max(0, piece.start // model.window - 1) * model.window if piece.is_sample else 0
+
+
+def mean_loss(model: LanguageModel, pieces: HeldOutPieces) -> float:
+    loss = MeanLoss()
+    with model.without_dropout():
+        for piece in pieces:
+            loss.add(model, piece)
+    return loss.result()[0]

@@ -5,8 +5,6 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from gcnn_lm.config import ModelConfig
-
 EPSILON = 1e-6
 
 
@@ -30,13 +28,3 @@ class RmsNorm(nn.RMSNorm):
         if not (self.training and x.is_cpu) or torch.compiler.is_compiling():
             return super().forward(x)
         return _UnitRms.apply(x) if self.weight is None else _UnitRms.apply(x) * self.weight
-
-
-def make_norm(config: ModelConfig, width: int, gain: float | None = None) -> nn.Module:
-    """A norm learns a gain only if it is given one to start from: before a linear map a gain adds nothing."""
-    if config.norm == "none":
-        return nn.Identity()
-    norm = RmsNorm(width, EPSILON, elementwise_affine=gain is not None)
-    if gain is not None:
-        nn.init.constant_(norm.weight, gain)
-    return norm

@@ -1,6 +1,6 @@
 """A linear map and a softmax, a part at a time, so that a whole batch's logits never exist."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import torch
@@ -9,6 +9,9 @@ from torch import Tensor
 
 from gcnn_lm.model.hardware import product_dtype
 
+PADDING = -1
+ALIGNMENT = 64  # a GPU's products are fastest when each dimension is a multiple of this
+
 
 class Choice(NamedTuple):
     """Rows that each choose one class."""
@@ -16,7 +19,7 @@ class Choice(NamedTuple):
     features: Tensor  # (rows, width)
     weight: Tensor  # (classes, width)
     bias: Tensor  # (classes,)
-    labels: Tensor  # (rows,)
+    labels: Tensor  # (rows,); in training, PADDING marks a row that does not count
 
 
 def _logits_at_once(choice: Choice) -> int:
@@ -55,47 +58,50 @@ def label_log_probs(choice: Choice) -> Tensor:
 
 def softmax_gradient(logits: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
     """The summed loss and its gradient at the logits, softmax − one-hot. The logits may be overwritten."""
-    dtype = torch.promote_types(logits.dtype, torch.float32)
-    in_place = logits.is_cpu and logits.dtype == dtype and not torch.compiler.is_compiling()  # spares the cache
-    probs = torch.softmax(logits, -1, out=logits) if in_place else logits.softmax(-1, dtype=dtype)
-    label_probs = probs.gather(1, labels[:, None])
-    # The floor caps a token's reported loss at 87 nats and saves a second exponential. The gradient stays exact.
-    loss = -label_probs.clamp_min(torch.finfo(probs.dtype).tiny).log().sum()
+    dtype, labels = torch.promote_types(logits.dtype, torch.float32), labels[:, None]
     if torch.compiler.is_compiling():  # this form fuses with the softmax
-        is_label = torch.arange(probs.shape[1], device=probs.device) == labels[:, None]
-        return loss, torch.where(is_label, probs - 1, probs).to(logits.dtype)
-    return loss, probs.scatter_(1, labels[:, None], label_probs - 1).to(logits.dtype)
-
-
-SoftmaxKernel = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
+        log_probs = logits.log_softmax(-1, dtype=dtype)
+        is_label = torch.arange(logits.shape[1], device=logits.device) == labels
+        gradient = torch.where(labels == PADDING, 0, log_probs.exp() - is_label.to(dtype))
+        return -torch.where(is_label, log_probs, 0).sum(), gradient.to(logits.dtype)
+    in_place = logits.is_cpu and logits.dtype == dtype  # spares the cache
+    probs = torch.softmax(logits, -1, out=logits) if in_place else logits.softmax(-1, dtype=dtype)
+    is_padding, labels = labels == PADDING, labels.clamp_min(0)
+    label_probs = probs.gather(1, labels)
+    # The floor caps a token's reported loss at 87 nats and saves a second exponential. The gradient stays exact.
+    loss = -label_probs.clamp_min(torch.finfo(probs.dtype).tiny).log().masked_fill(is_padding, 0).sum()
+    gradient = probs.scatter_(1, labels, label_probs - 1).to(logits.dtype)
+    return loss, gradient if logits.is_cpu and not is_padding.any() else gradient.masked_fill_(is_padding, 0)
 
 
 class _CrossEntropy(torch.autograd.Function):
     """Finds the gradients in the forward pass, while each chunk's softmax is at hand."""
 
     @staticmethod
-    def forward(ctx: Any, kernel: SoftmaxKernel, *tensors: Tensor) -> Tensor:
-        choice = Choice(*tensors)
-        low = _cast(choice)
-        loss, feature_grads = choice.weight.new_zeros(()), []
-        weight_grad, bias_grad = torch.zeros_like(choice.weight), torch.zeros_like(choice.bias)
-        for features, labels in _chunks(low):
-            chunk_loss, logit_grad = kernel(F.linear(features, low.weight, low.bias), labels)
-            loss += chunk_loss
+    def forward(ctx: Any, features: Tensor, weight: Tensor, bias: Tensor, labels: Tensor) -> Tensor:
+        low = _cast(Choice(features, weight, bias, labels))
+        loss, feature_grads = weight.new_zeros(()), []
+        weight_grad, bias_grad = torch.zeros_like(weight), torch.zeros_like(bias)
+        for rows, row_labels in _chunks(low):
+            chunk_loss, logit_grad = softmax_gradient(F.linear(rows, low.weight, low.bias), row_labels)
+            loss = loss + chunk_loss
             feature_grads.append(logit_grad @ low.weight)
             bias_grad += logit_grad.sum(0)
             if logit_grad.dtype == weight_grad.dtype:
-                weight_grad.addmm_(logit_grad.T, features)
+                weight_grad.addmm_(logit_grad.T, rows)
             else:
-                weight_grad += logit_grad.T @ features
-        ctx.save_for_backward(torch.cat(feature_grads).to(choice.features.dtype), weight_grad, bias_grad)
+                weight_grad += logit_grad.T @ rows
+        ctx.save_for_backward(torch.cat(feature_grads).to(features.dtype), weight_grad, bias_grad)
         return loss
 
     @staticmethod
     def backward(ctx: Any, scale: Tensor) -> tuple[Tensor | None, ...]:
-        return None, *(gradient * scale for gradient in ctx.saved_tensors), None
+        return *(gradient * scale for gradient in ctx.saved_tensors), None
 
 
-def cross_entropy(choice: Choice, kernel: SoftmaxKernel = softmax_gradient) -> Tensor:
+def cross_entropy(choice: Choice) -> Tensor:
     """The summed loss, for training. With no rows it is zero, and so are the gradients."""
-    return _CrossEntropy.apply(kernel if len(choice.labels) else softmax_gradient, *choice)
+    if not choice.features.is_cpu and (spare := -len(choice.weight) % ALIGNMENT):  # classes that are never chosen
+        weight, bias = F.pad(choice.weight, (0, 0, 0, spare)), F.pad(choice.bias, (0, spare), value=-torch.inf)
+        choice = choice._replace(weight=weight, bias=bias)
+    return _CrossEntropy.apply(*choice)

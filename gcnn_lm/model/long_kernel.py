@@ -6,13 +6,14 @@ With tied embeddings it raises the probability of recent tokens and their like, 
 import torch
 from torch import Tensor, nn
 
-from gcnn_lm.model.layers import Dense
+from gcnn_lm.model.dense import Dense
+from gcnn_lm.model.lines import within_line
 
 FADE = 4  # e-foldings of the taps over the kernel
 TILE = 256  # outputs for each product; its cost for each token grows with this
 
 
-class LongConvolution(nn.Module):
+class LongKernel(nn.Module):
     """y[t] = σ(u · h[t]) gain ⊗ Σ tap[lag] σ(v · e[t − lag]) e[t − lag], for embeddings e and the stack's output h."""
 
     def __init__(self, inputs: int, outputs: int, kernel: int) -> None:
@@ -34,7 +35,7 @@ class LongConvolution(nn.Module):
             lags = torch.arange(start, stop, device=x.device)[:, None] - torch.arange(first, stop, device=x.device)
             band = self._taps(lags.to(x.dtype))  # (outputs, inputs) in time: one product does every channel
             if line_position is not None:
-                band = band * (lags <= line_position[:, start - earlier : stop - earlier, None])
+                band = band * within_line(lags, line_position[:, start - earlier : stop - earlier])
             tiles.append(torch.bmm(band.expand(len(x), -1, -1), x[:, first:stop]))
         y = self.resize(torch.cat(tiles, dim=1)) * self.gain * self.output_gate(hidden).sigmoid()
         return y, x[:, max(0, x.shape[1] - self.kernel + 1) :]

@@ -9,9 +9,10 @@ from typing import Any
 from filelock import FileLock
 
 from gcnn_lm.errors import UserError
-from gcnn_lm.files import check_format, read_json, value_hash, writing_to
+from gcnn_lm.files import read_json, value_hash, writing_to
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # format 1 does not state its data.rules, which are the first
+PLAN_KEYS = ("format_version", "name", "baseline", "match", "rate_factors", "seeds", "arms")
 RESULT = "result.json"  # in a cell's run folder, once the cell is done
 
 
@@ -23,9 +24,7 @@ class SweepFolder:
     def plan(self) -> dict[str, Any]:
         if not self.plan_path.exists():
             raise UserError(f"{self.path} holds no sweep. Name the --out folder of `gcnn-lm sweep`.")
-        plan = read_json(self.plan_path)
-        check_format(self.plan_path, plan, FORMAT_VERSION)
-        return plan
+        return {"rules": 1} | read_json(self.plan_path, PLAN_KEYS, FORMAT_VERSION)
 
     @contextmanager
     def lock(self) -> Iterator[None]:

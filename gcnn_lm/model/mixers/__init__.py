@@ -1,0 +1,42 @@
+"""What mixes the positions in a block. Built-in mixers and plug-ins meet one contract:
+
+    Class(inputs, outputs[, settings])
+    forward(x, past[, line_position]) -> (y, past)
+
+`x` is (batch, time, inputs). `past` is None at the start, then a tuple of tensors with the batch first. A mixer may
+also say how far back it sees (`reach`), which settings it heeds (`uses`), and that it `compiles` badly.
+"""
+
+import inspect
+from typing import Any
+
+from torch import Tensor, nn
+
+from gcnn_lm.config.settings import MixerSettings
+from gcnn_lm.errors import UserError
+from gcnn_lm.plugins import MIXERS, import_plugin
+
+Past = tuple[Tensor, ...]
+
+MIXER_SETTINGS = ("gate", "kernel", "dilations", "blocks", "weight_norm")  # that a mixer may have no use for
+
+
+def find_mixer(kind: str) -> Any:
+    mixer = import_plugin("model.kind", MIXERS.get(kind, kind))
+    if not (inspect.isclass(mixer) and issubclass(mixer, nn.Module)):
+        raise UserError(f"model.kind '{kind}' must be a subclass of torch.nn.Module.")
+    return mixer
+
+
+def takes(function: Any, argument: str) -> bool:
+    return argument in inspect.signature(function).parameters
+
+
+def build_mixer(inputs: int, outputs: int, settings: MixerSettings) -> nn.Module:
+    mixer = find_mixer(settings.kind)
+    return mixer(inputs, outputs, settings=settings) if takes(mixer, "settings") else mixer(inputs, outputs)
+
+
+def settings_used(kind: str) -> tuple[str, ...]:
+    mixer = find_mixer(kind)
+    return getattr(mixer, "uses", MIXER_SETTINGS if takes(mixer, "settings") else ("weight_norm",))

@@ -1,0 +1,74 @@
+data:
+  path: text.txt
+  subset: null
+  revision: null
+  train: null
+  valid: null
+  test: null
+  column: null
+  encoding: utf-8
+  keep_empty_rows: false
+  max_tokens: null
+  tokenizer: word
+  vocab_size: null
+  min_count: null
+  vocab: null
+  cache: null
+model:
+  kind: lstm
+  gate: glu
+  width: 8
+  depth: 1
+  kernel: 3
+  dilations: null
+  inner_width: null
+  embedding_width: null
+  blocks: null
+  projection: true
+  norm: rms
+  weight_norm: false
+  residual: add
+  residual_scale: 1.0
+  long_kernel: null
+  token_memory: false
+  memory_period: 32
+  sentence_level: false
+  head: auto
+  cutoffs: null
+  tie_embeddings: null
+  dropout: 0.1
+  embedding_dropout: 0.1
+optim:
+  name: adamw
+  lr: 0.01
+  embedding_lr_scale: 2.5
+  momentum: 0.9
+  weight_decay: 0.1
+  clip: 1.0
+  warmup_steps: 3
+  decay_share: 0.7
+train:
+  max_steps: 10
+  max_epochs: null
+  max_seconds: null
+  batch_size: 8
+  window: 16
+  softmax_samples: 2048
+  micro_batch_size: null
+  precision: fp32
+  devices: cpu
+  threads: 1
+  compile: null
+  valid_every: 5
+  valid_tokens: 40
+  checkpoint_seconds: 120.0
+log:
+  every: 5
+  diagnostics_every: 250
+  wandb: disabled
+  wandb_project: gcnn-lm
+  wandb_group: sweep
+  tensorboard: false
+seed: 1
+out: sweep/arms/lstm/seed-1
+init_from: null
