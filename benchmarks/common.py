@@ -6,7 +6,9 @@ import statistics
 import subprocess
 import sys
 import tempfile
+import threading
 import time
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
@@ -43,9 +45,36 @@ def summary(out):
     return json.loads((Path(out) / "summary.json").read_text())
 
 
+def evaluate(out, *arguments):
+    printed = run(*GCNN_LM, "evaluate", out, "--json", *arguments).output.splitlines()
+    return next(json.loads(line) for line in printed if line.startswith("{"))  # the rest are notices
+
+
+def metrics(out):
+    return [json.loads(line) for line in (Path(out) / "metrics.jsonl").read_text().splitlines()]
+
+
+@contextmanager
+def watching_gpu(out, device):
+    """Gives a list that, afterwards, holds the share of time in which a kernel ran. On a CPU it stays empty."""
+    done, shares, result = threading.Event(), [], []
+
+    def watch():  # the first logged line ends start-up and compilation
+        while not done.wait(0.2):
+            if (path := out / "metrics.jsonl").exists() and path.stat().st_size:
+                query = run("nvidia-smi", "--id=0", "--query-gpu=utilization.gpu", "--format=csv,noheader,nounits")
+                shares.append(float(query.output) / 100)
+
+    if device == "cuda":
+        threading.Thread(target=watch, daemon=True).start()
+    yield result
+    done.set()
+    result += [statistics.mean(shares)] if shares else []
+
+
 def steady_tokens_per_second(out, after_step):
     """Of a finished run, leaving out the first steps, in which buffers are allocated and kernels compiled."""
-    rows = [json.loads(line) for line in (Path(out) / "metrics.jsonl").read_text().splitlines()]
+    rows = metrics(out)
     first = next(row for row in rows if row["step"] >= after_step)
     return (rows[-1]["tokens"] - first["tokens"]) / (rows[-1]["seconds"] - first["seconds"])
 

@@ -76,6 +76,8 @@ def main():
     parser.add_argument("--batch_size", type=int, default=64)
     parser.add_argument("--window", type=int, default=256)
     parser.add_argument("--steps", type=int, default=60, help="the first half is not timed")
+    if parser.parse_args().device == "cpu":
+        parser.set_defaults(batch_size=1, window=128, steps=2)
     options = parser.parse_args()
     device, shape = choose_device(options.device), (options.steps, options.batch_size, options.window + 1)
     on_gpu, precision = device.type == "cuda", choose_precision("auto", device)

@@ -12,8 +12,8 @@ from benchmarks import common
 from gcnn_lm.config.layers import load_config
 from gcnn_lm.corpus.prepare import prepare
 from gcnn_lm.gates import GATES
+from gcnn_lm.model.hardware import tune_process
 from gcnn_lm.model.heads import AdaptiveSoftmax
-from gcnn_lm.training.fit import build_model
 
 STEPS, WARM_UP = 12, 2
 VARIANTS = {
@@ -31,15 +31,17 @@ VARIANTS = {
     "Token memory": {"model.token_memory": True},
     "Sentence level": {"model.sentence_level": True},
     "LSTM": {"model.kind": "lstm"},
+    "Pooled convolution": {"model.kind": "pool"},
+    "Attention": {"model.kind": "attention"},
 }
 
 
 def flops_per_token(config):
     corpus = prepare(config.data)
-    model = build_model(config, corpus)
+    model = gcnn_lm.LanguageModelModule(config, corpus.codec).model
     head = model.head
     if isinstance(head, AdaptiveSoftmax):  # a tail counts for the share of tokens that reach it
-        shares = corpus.counts[head.rank.argsort().numpy()] / corpus.counts.sum()
+        shares = corpus.counts[head.rank.argsort()] / corpus.counts.sum()
         weights = head.first.weight.numel() + sum(
             shares[start:stop].sum() * (narrow.weight.numel() + tail.weight.numel())
             for (start, stop), narrow, tail in zip(head.clusters, head.narrow, head.tails, strict=True)
@@ -61,6 +63,7 @@ def main():
     parser.add_argument("--ptb", type=Path, required=True, help="a folder with train.txt, valid.txt and test.txt")
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
+    tune_process()
     with tempfile.TemporaryDirectory() as scratch:
         (valid := Path(scratch, "valid.txt")).write_text("the end of each run is not timed\n")
         data = {"data.path": options.ptb, "data.valid": valid, "data.tokenizer": "word"}

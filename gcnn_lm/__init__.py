@@ -52,9 +52,17 @@ def train(config: Config | Layer, *overrides: Layer, trust_code: bool = False) -
 
 
 def load(
-    path: str | Path, *, device: str = "auto", precision: Precision = "fp32", trust_code: bool = False
+    path: str | Path,
+    *,
+    device: str = "auto",
+    precision: Precision = "fp32",
+    trust_code: bool = False,
+    cache: int | None = None,
 ) -> TrainedModel:
-    """Opens a run folder or a model folder. A model with a plug-in needs `trust_code`."""
+    """Opens a run folder or a model folder. A model with a plug-in needs `trust_code`.
+
+    `cache` is the size, in tokens, of a continuous cache that is blended into every prediction.
+    """
     from gcnn_lm.inference.trained import TrainedModel
 
-    return TrainedModel(path, device, precision, trust_code)
+    return TrainedModel(path, device, precision, trust_code, cache)

@@ -48,6 +48,17 @@ def unknown_name(kind: str, name: str, known: Iterable[str]) -> UserError:
 
 
 @contextmanager
+def needing_extra(extra: str) -> Iterator[None]:
+    """Around the imports of an optional feature."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise UserError(
+            f"this needs the package {error.name}. In gcnn-lm's source folder, run: pip install '.[{extra}]'"
+        ) from error
+
+
+@contextmanager
 def out_of_memory(mend: str) -> Iterator[None]:
     """torch reports a full GPU by its own exception, and a full host by a plain RuntimeError."""
     try:

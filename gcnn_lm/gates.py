@@ -1,12 +1,12 @@
 """The gates. A unit computes `value(a) * gate(g)` from the two halves of one convolution, or `value(a)` if ungated.
 
-Only tensor methods are used, so reading this table does not import torch.
+Reading this table does not import torch.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -17,12 +17,18 @@ class Activation(NamedTuple):
     full_slope: float = 1.0  # the slope against which saturation is judged
 
 
+def _functional() -> Any:
+    from torch.nn import functional
+
+    return functional
+
+
 IDENTITY = Activation(lambda x: x)
 SIGMOID = Activation(lambda x: x.sigmoid(), full_slope=0.25)
 TANH = Activation(lambda x: x.tanh())
 RELU = Activation(lambda x: x.relu())
-GELU = Activation(lambda x: x * (0.5 + 0.5 * (x * 0.5**0.5).erf()))
-SILU = Activation(lambda x: x * x.sigmoid())
+GELU = Activation(lambda x: _functional().gelu(x))
+SILU = Activation(lambda x: _functional().silu(x))
 
 
 class Gate(NamedTuple):
@@ -36,10 +42,11 @@ class Gate(NamedTuple):
         """Convolution outputs for each output of the unit."""
         return 1 if self.gate is None else 2
 
-    def __call__(self, x: Tensor) -> Tensor:
+    def __call__(self, *halves: Tensor) -> Tensor:
+        """The value and the gate, apart or side by side in one tensor."""
         if self.gate is None:
-            return self.value.apply(x)
-        a, g = x.chunk(2, dim=-1)
+            return self.value.apply(*halves)
+        a, g = halves if len(halves) == 2 else halves[0].chunk(2, dim=-1)
         return self.function(a, g) if self.function else self.value.apply(a) * self.gate.apply(g)
 
 

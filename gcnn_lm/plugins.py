@@ -11,6 +11,8 @@ from gcnn_lm.errors import UserError
 MIXERS = {
     "conv": "gcnn_lm.model.mixers.convolution:GatedConvolution",
     "lstm": "gcnn_lm.model.mixers.lstm:Lstm",
+    "pool": "gcnn_lm.model.mixers.pool:PooledConvolution",
+    "attention": "gcnn_lm.model.mixers.attention:Attention",
 }
 
 

@@ -16,10 +16,11 @@ hypothesis_settings.load_profile("seeded")
 
 def pytest_addoption(parser):
     parser.addoption("--kills", type=int, default=4, help="how often the kill test stops its run")
+    parser.addoption("--device", default="cuda", help="cpu rehearses the GPU tests")
 
 
 def pytest_runtest_setup(item):
-    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+    if item.get_closest_marker("gpu") and item.config.getoption("device") == "cuda" and not torch.cuda.is_available():
         pytest.skip("needs a CUDA device")
 
 

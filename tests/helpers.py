@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 import subprocess
 import sys
 import time
@@ -66,6 +67,15 @@ KINDS = {
     "lstm": {"kind": "lstm", "inner_width": 6},
     "lstm-memory": {"kind": "lstm", "token_memory": True, "memory_period": 4},
     "lstm-sentences": {"kind": "lstm", "sentence_level": True},
+    "ngrams": {"ngrams": [50, 31]},
+    "ngram-sentences": {"ngrams": [50, 31], "sentence_level": True},
+    "feed-forward": {"feed_forward": 1.5},
+    "pool": {"kind": "pool", "inner_width": 67, "feed_forward": 2, "gate": "swiglu"},
+    "pool-ungated": {"kind": "pool", "gate": "tanh", "kernel": 1},
+    "pool-memory": {"kind": "pool", "token_memory": True, "memory_period": 4},
+    "pool-sentences": {"kind": "pool", "sentence_level": True},
+    "attention": {"kind": "attention", "inner_width": 67, "feed_forward": 2},
+    "attention-sentences": {"kind": "attention", "sentence_level": True},
 }
 
 
@@ -99,6 +109,10 @@ def write_corpus(folder, **splits):
     for name, lines in splits.items():
         (folder / f"{name}.txt").write_text("".join(f"{line}\n" for line in lines), encoding="utf-8")
     return folder
+
+
+def examples(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text(encoding="utf-8"), re.DOTALL)
 
 
 def flags(settings):

@@ -44,7 +44,7 @@ def test_dead_units_are_counted_and_an_ungated_unit_has_no_gate_path():
 def test_diagnostics_cover_each_layer_and_disturb_nothing(kind):
     model, random_state = random_model(**KINDS[kind]).train(), torch.get_rng_state()
     found = diagnose(model, SAMPLE)
-    assert len(found["gradients"]) == sum(map(len, model.config.stack))
+    assert len(found["gradients"]) == sum(map(len, model.config.stack)) * (2 if model.config.feed_forward else 1)
     assert all(layer["weight_grad_norm"] > 0 and layer["input_grad_norm"] > 0 for layer in found["gradients"])
     assert found == diagnose(model, SAMPLE)
     assert model.training and all(parameter.grad is None for parameter in model.parameters())

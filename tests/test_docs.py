@@ -4,7 +4,7 @@ import re
 import shlex
 
 import pytest
-from helpers import ROOT, write_corpus
+from helpers import ROOT, examples, write_corpus
 
 from gcnn_lm.ablation.sweep_file import load_sweep
 from gcnn_lm.cli.arguments import Parser
@@ -12,10 +12,6 @@ from gcnn_lm.config.layers import load_config
 from gcnn_lm.model.language_model import outline
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-
-
-def examples(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
 
 
 def test_the_rescoring_and_beam_search_examples(train, tmp_path, monkeypatch, capsys):

@@ -117,7 +117,10 @@ def test_any_chunking_gives_the_whole_pass(kind, cuts):
     assert_close(torch.cat(parts, dim=1), model(tokens)[0])
 
 
-@pytest.mark.parametrize("kind", ["sentences", "long-sentences", "lstm-sentences"])
+@pytest.mark.parametrize(
+    "kind",
+    ["sentences", "long-sentences", "lstm-sentences", "ngram-sentences", "pool-sentences", "attention-sentences"],
+)
 def test_sentence_level_equals_each_line_alone(kind):
     model, alone = random_model(**KINDS[kind]), random_model(**KINDS[kind] | {"sentence_level": False})
     lines = [[0, 3, 4, 5, 6, 7], [0], [0, 9], [0, 8, 7, 3]]

@@ -10,13 +10,16 @@ from helpers import TINY, assert_identical, best_weights, finish, start, summary
 from scipy import stats
 
 import gcnn_lm
+from gcnn_lm.ablation.findings import notes, verdict
 from gcnn_lm.ablation.matching import make_comparable, stack_parameters
+from gcnn_lm.ablation.results import read_sweep
 from gcnn_lm.ablation.runner import search_rate
 from gcnn_lm.ablation.statistics import compare, estimate
 from gcnn_lm.ablation.sweep_file import load_sweep
 from gcnn_lm.ablation.workers import find_slots
 from gcnn_lm.config import TrainConfig
 from gcnn_lm.gates import GATES
+from gcnn_lm.runs.sweep_folder import SweepFolder
 
 HOSTILE = "=1+1 <script>$x^$|/.."
 ARMS = {"glu": {}, "again": {}, HOSTILE: {"model.gate": "relu"}, "wild": {"optim.lr": 1e5}}
@@ -90,17 +93,14 @@ def test_the_report_is_rebuilt_from_a_moved_folder(swept, tmp_path, command):
 
 
 def test_an_arm_that_diverged_once_never_wins_and_validation_chooses(swept, tmp_path):
-    from gcnn_lm.ablation.results import Results
-    from gcnn_lm.runs.sweep_folder import SweepFolder
-
-    results = Results(SweepFolder(swept))
+    results = read_sweep(SweepFolder(swept))
     _, again, relu, _ = results.arms
     for run in again.runs.values():
         run.result["valid_loss"] = 0.2
         run.result["test"]["nll"] += 1
     relu.runs[1].result["valid_loss"], relu.runs[2].result["status"] = 0.1, "diverged"
-    assert results.verdict().startswith("again is best on validation") and "worse than glu" in results.verdict()
-    assert any("1 of 2 runs diverged" in note for note in results.notes())
+    assert verdict(results).startswith("again is best on validation") and "worse than glu" in verdict(results)
+    assert any("1 of 2 runs diverged" in note for note in notes(results))
 
 
 def test_seeds_and_arms_are_added_and_a_different_sweep_is_refused(swept, tmp_path, corpus, command, refused):

@@ -1,14 +1,17 @@
-"""The report's figures, one panel each, so that they flow on a narrow screen and drop into a paper."""
+"""What the report draws."""
 
-from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+import math
+import re
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
-from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import EngFormatter, MaxNLocator, PercentFormatter
 
+from gcnn_lm.ablation import drawing
+from gcnn_lm.ablation.drawing import Line, Style
 from gcnn_lm.ablation.results import ArmResults, Results, Run
 from gcnn_lm.gates import GATES
 from gcnn_lm.plugins import MIXERS
@@ -17,69 +20,201 @@ from gcnn_lm.plugins import MIXERS
 COLOURS = ["#0072B2", "#D55E00", "#CC79A7", "#009E73", "#E69F00", "#000000", "#56B4E9", "#882255", "#999933", "#332288"]
 MARKERS = "os^DvPX<>*"
 LINES = ["-", "--", ":", "-."]
+MOST_LINES = 10  # in one plot
 
-Style = dict[str, Any]
-Curve = tuple[Sequence[Any], Sequence[Any]]
+Points = dict[Any, Any]  # a run's y at each x
+LayerFigure = Callable[[dict[str, Any]], Any]
 
 
 class Panel(NamedTuple):
     section: str
     name: str
     caption: str
-    figure: Figure
+    figure: Figure | None
 
 
 def draw_panels(results: Results, probes: dict[str, Any]) -> Iterator[Panel]:
-    arms = [arm for arm in results.arms if arm.finished]
-    styles = _styles(results.arms)
+    painter = _Painter(results)
+    panels = (painter.perplexity(), painter.learning(), painter.gradients(), painter.gates(), painter.cost())
+    for section in (*panels, _probe_panels(results, probes)):
+        yield from (panel for panel in section if panel.figure is not None)
 
-    def lines(curve: Callable[[ArmResults], Curve], x: str, y: str, among: list[ArmResults] = arms) -> Figure:
-        return _lines({arm.name: curve(arm) for arm in among}, styles, x, y)
 
-    def by_layer(figure: str, y: str, moment: int = -1) -> Figure:
-        return lines(lambda arm: _layer_curve(arm, lambda layer: layer[figure], moment), "layer", y)
+class _Painter:
+    def __init__(self, results: Results) -> None:
+        self.results, self.facets = results, _facets(results)
+        self.styles = {name: style for arms in self.facets.values() for name, style in _styles(results, arms).items()}
+        self.finished = [arm for arm in results.arms if arm.finished]
 
-    def bars(value: Callable[[ArmResults], Any], x: str) -> Figure:
-        return _bars({arm.name: value(arm) for arm in arms}, styles, x)
+    def perplexity(self) -> Iterator[Panel]:
+        results, section = self.results, "Perplexity"
+        measure = f"{results.split_name} {results.measure}"
+        if self.finished and len(results.arms) > 1:
+            rows = {
+                arm.name: (results.perplexity(arm), np.exp([*results.losses(arm).values()]).tolist())
+                for arm in results.arms
+            }
+            caption = "With 95% intervals. Small marks are seeds."
+            yield Panel(section, "perplexity", caption, drawing.dots(rows, self.styles, measure))
+        for factor in results.levels[results.baseline.name]:
+            if all(type(arm.plan["swept"].get(factor)) in (int, float) for arm in results.arms):
+                figure = drawing.lines(self._against(factor), factor, measure, ticked=True)
+                name = re.sub(r"\W+", "-", f"perplexity-{factor}")
+                yield Panel(section, name, f"Against {factor}. Bands are 95% intervals.", figure)
+        trials = {
+            arm.name: [{t["lr"]: _exp(t["valid_loss"]) for t in arm.search.get("trials", [])}] for arm in results.arms
+        }
+        figure = self._lines(lambda arm: trials[arm.name], "learning rate", "validation perplexity", ticked=True)
+        yield Panel(section, "learning-rate", "The rate search. A rate that diverged has no point.", figure)
 
-    if arms:
-        section = "Perplexity"
-        yield Panel(section, "perplexity", "Test, with 95% intervals. Small marks are seeds.", _dots(results, styles))
-        searched = [arm for arm in results.arms if arm.search.get("trials")]
-        if searched:
-            figure = lines(_rate_curve, "learning rate", "validation perplexity", searched)
-            yield Panel(section, "learning-rate", "The rate search. A rate that diverged has no point.", figure)
-        for x, label in (("tokens", "training tokens"), ("seconds", "training seconds")):
-            figure = lines(lambda arm, x=x: _learning_curve(arm, x), label, "validation perplexity")  # type: ignore[misc]
-            yield Panel("Learning curves", f"learning-{x}", f"Against {x}, on the validation sample.", figure)
+    def learning(self) -> Iterator[Panel]:
+        def curves(key: str, x: str) -> Callable[[ArmResults], list[Points]]:
+            def of_arm(arm: ArmResults) -> list[Points]:
+                runs = _drawn(arm)  # seeds share their steps but not their seconds, so they take the first one's
+                places = {row["step"]: row.get(x) for run in reversed(runs) for row in run.metrics}
+                return [{places[r["step"]]: _exp(r[key]) for r in run.metrics if key in r and x in r} for run in runs]
 
-        section = "Gradient flow"
-        for figure_name, what in (("weight_grad_norm", "weight"), ("input_grad_norm", "input")):
+            return of_arm
+
+        section, bands = "Learning curves", "Bands span the seeds."
+        for x in ("tokens", "seconds"):
+            figure = self._lines(curves("valid_loss", x), f"training {x}", "validation perplexity")
+            yield Panel(section, f"learning-{x}", f"Against {x}, on the validation sample. {bands}", figure)
+        figure = self._lines(curves("loss", "tokens"), "training tokens", "training perplexity")
+        yield Panel(section, "training", f"On the training batches, with dropout. {bands}", figure)
+
+    def gradients(self) -> Iterator[Panel]:
+        section, maps = "Gradient flow", {}
+        for arm in (arm for arms in self.facets.values() for arm in arms):
+            rows = [
+                {step: [layer["input_grad_norm"] for layer in layers] for step, layers in _diagnosed(run).items()}
+                for run in _drawn(arm)
+            ]
+            if steps := _shared(rows):
+                maps[arm.name] = steps, np.array([[row[step] for step in steps] for row in rows], dtype=float).mean(0)
+        caption = "At each layer's input, at each step that was diagnosed. All maps share one scale."
+        yield Panel(section, "gradient-over-time", caption, drawing.heat_maps(maps, "input gradient norm"))
+        for what in ("weight", "input"):
             for moment, name, when in ((0, "start", "After warm-up"), (-1, "end", "At the end")):
-                figure = by_layer(figure_name, f"{what} gradient norm", moment)
+                figure = self._by_layer(itemgetter(f"{what}_grad_norm"), f"{what} gradient norm", moment)
                 yield Panel(section, f"{what}-gradient-{name}", f"{when}, at each layer's {what}s.", figure)
 
-        section = "Inside the gates"
-        paths = lines(lambda arm: _layer_curve(arm, _path_ratio), "layer", "value path / gate path")
-        yield Panel(section, "paths", "Gradient through the value over that through the gate; gated units only.", paths)
-        yield Panel(section, "opening", "The mean output of the gate.", by_layer("gate_opening", "mean opening"))
-        caption = "Activations whose slope is under a tenth of the full slope."
-        yield Panel(section, "saturation", caption, by_layer("saturated", "share saturated"))
-        yield Panel(section, "dead-units", "Units saturated on every sampled token.", by_layer("dead", "share dead"))
+    def gates(self) -> Iterator[Panel]:
+        figures: dict[str, tuple[LayerFigure, str, str]] = {
+            "paths": (_path_ratio, "value path / gate path", "Gradient through the value over that through the gate"),
+            "saturation": (
+                itemgetter("saturated"),
+                "share saturated",
+                "Slopes under a tenth of the full slope",
+            ),
+            "opening": (itemgetter("gate_opening"), "mean opening", "The mean output of the gate"),
+            "dead-units": (itemgetter("dead"), "share dead", "Units saturated on every sampled token"),
+            "memory": (lambda layer: layer.get("memory_length"), "memory length", "How long the forget gates remember"),
+        }
+        for name, (value, y, caption) in figures.items():
+            yield Panel("Inside the gates", name, f"{caption}, at the end.", self._by_layer(value, y))
+            if name in ("paths", "saturation"):
+                caption = f"{caption}: the mean of the layers, over time."
+                yield Panel("Inside the gates", f"{name}-over-time", caption, self._over_time(value, y))
 
-        section = "Cost"
-        figure = bars(lambda arm: arm.mean("clipped_share"), "share of steps clipped")
-        yield Panel(section, "clipping", "Steps whose gradient was clipped.", figure)
-        figure = bars(lambda arm: arm.mean("tokens_per_second"), "training tokens/s")
-        yield Panel(section, "speed", "Speed of one cell, while others ran beside it.", figure)
-        figure = bars(lambda arm: arm.plan["stack_parameters"], "stack parameters")
-        yield Panel(section, "size", "Parameters without the embedding and the head.", figure)
+    def cost(self) -> Iterator[Panel]:
+        figures: dict[str, tuple[Callable[[ArmResults], float], str, str]] = {
+            "clipping": (
+                lambda arm: arm.mean("clipped_share"),
+                "share of steps clipped",
+                "Steps whose gradient was clipped.",
+            ),
+            "speed": (
+                lambda arm: arm.mean("tokens_per_second"),
+                "training tokens/s",
+                "Other runs may have shared the machine.",
+            ),
+            "size": (
+                lambda arm: arm.plan["stack_parameters"],
+                "stack parameters",
+                "Without the embedding and the head.",
+            ),
+        }
+        for name, (value, x, caption) in figures.items() if len(self.finished) > 1 else ():
+            yield Panel(
+                "Cost", name, caption, drawing.bars({arm.name: value(arm) for arm in self.finished}, self.styles, x)
+            )
 
-    gate_styles = {gate: _style(_units(results.arms).index(gate)) for gate in probes}
+    def _lines(
+        self, points: Callable[[ArmResults], list[Points]], x: str, y: str, ticked: bool = False
+    ) -> Figure | None:
+        def line(title: str, arm: ArmResults) -> Line:
+            runs = points(arm)
+            places = _shared(runs)
+            values = np.array([[run[place] for place in places] for run in runs] or [[]], dtype=float)
+            band = (values.min(0), values.max(0)) if len(runs) > 1 else ()
+            name = ", ".join(v for v in self.results.levels[arm.name].values() if v not in title.split(", "))
+            return Line(
+                name if title and self.results.design else arm.name,
+                self.styles[arm.name],
+                places,
+                values.mean(0),
+                *band,
+            )
+
+        return drawing.lines(
+            {title: [line(title, arm) for arm in arms] for title, arms in self.facets.items()}, x, y, ticked
+        )
+
+    def _by_layer(self, value: LayerFigure, y: str, moment: int = -1) -> Figure | None:
+        def points(run: Run) -> Points:
+            warm = min(run.summary["identity"]["optim.warmup_steps"], run.summary["steps"])
+            reports = [layers for step, layers in _diagnosed(run).items() if step >= warm]
+            found = dict(enumerate(map(value, reports[moment]))) if reports else {}
+            return {layer: figure for layer, figure in found.items() if figure is not None}
+
+        return self._lines(lambda arm: [*map(points, _drawn(arm))], "layer", y)
+
+    def _over_time(self, value: LayerFigure, y: str) -> Figure | None:
+        def points(run: Run) -> Points:
+            found = {step: [v for v in map(value, layers) if v is not None] for step, layers in _diagnosed(run).items()}
+            return {step: np.mean(values) for step, values in found.items() if values}
+
+        return self._lines(lambda arm: [*map(points, _drawn(arm))], "step", y)
+
+    def _against(self, factor: str) -> dict[str, list[Line]]:
+        """A line for each gate, in a plot for each setting of the other factors."""
+        groups: dict[tuple[str, str], list[ArmResults]] = defaultdict(list)
+        for arm in sorted(self.results.arms, key=lambda arm: arm.plan["swept"][factor]):
+            rest = [level for key, level in self.results.levels[arm.name].items() if key not in (factor, "model.gate")]
+            groups[", ".join(rest), arm.plan["gate"]].append(arm)
+        facets = defaultdict(list)
+        for (title, gate), arms in groups.items():
+            found = np.array([self.results.perplexity(arm) or [None] * 3 for arm in arms], dtype=float).T
+            style = _style(_units(self.results).index(gate))
+            facets[title].append(Line(gate, style, [arm.plan["swept"][factor] for arm in arms], *found))
+        return facets
+
+
+def _probe_panels(results: Results, probes: dict[str, Any]) -> Iterator[Panel]:
     for start, words in (("shared", "one initial gain for all gates"), ("own", "each gate's own initial gain")):
-        curves = {gate: (probe["depths"], probe[start]) for gate, probe in probes.items()}
-        figure = _lines(curves, gate_styles, "stack depth", "gradient norm at the input")
+        lines = [
+            Line(gate, _style(_units(results).index(gate)), probe["depths"], np.array(probe[start], dtype=float))
+            for gate, probe in probes.items()
+        ]
+        figure = drawing.lines({"": lines}, "stack depth", "gradient norm at the input")
         yield Panel("Depth probe", f"probe-{start}", f"Untrained, with no skips or norms; {words}.", figure)
+
+
+def _facets(results: Results) -> dict[str, list[ArmResults]]:
+    """Arms that share a plot. In a grid they differ in one factor, the gate if it varies."""
+    groups: dict[str, list[ArmResults]] = defaultdict(list)
+    factors = list(results.design.levels) if results.design else []
+    inner = "model.gate" if "model.gate" in factors else next(iter(factors), None)
+    for arm in results.arms:
+        groups[", ".join(results.levels[arm.name][key] for key in factors if key != inner)].append(arm)
+    facets = {}
+    for title, arms in groups.items():
+        size = math.ceil(len(arms) / math.ceil(len(arms) / MOST_LINES))
+        for start in range(0, len(arms), size):
+            part = f"arms {start + 1} to {min(start + size, len(arms))}" if size < len(arms) else ""
+            facets[", ".join(filter(None, [title, part]))] = arms[start : start + size]
+    return facets
 
 
 def _style(index: int, variant: int = 0) -> Style:
@@ -87,14 +222,14 @@ def _style(index: int, variant: int = 0) -> Style:
     return {"color": COLOURS[index % len(COLOURS)], "marker": MARKERS[(index + variant) % len(MARKERS)], "ls": line}
 
 
-def _units(arms: list[ArmResults]) -> list[str]:
+def _units(results: Results) -> list[str]:
     """The built-in gates and mixers, then the plug-ins."""
-    return list(dict.fromkeys([*GATES, *list(MIXERS)[1:], *(arm.plan["gate"] for arm in arms)]))
+    return list(dict.fromkeys([*GATES, *list(MIXERS)[1:], *(arm.plan["gate"] for arm in results.arms)]))
 
 
-def _styles(arms: list[ArmResults]) -> dict[str, Style]:
+def _styles(results: Results, arms: list[ArmResults]) -> dict[str, Style]:
     """A gate keeps its colour in every report. Where all arms share one gate, colour tells the arms apart instead."""
-    units = _units(arms)
+    units = _units(results)
     if len({arm.plan["gate"] for arm in arms}) == 1:
         return {arm.name: _style(units.index(arm.plan["gate"]) + index) for index, arm in enumerate(arms)}
     seen: Counter[str] = Counter()
@@ -105,110 +240,26 @@ def _styles(arms: list[ArmResults]) -> dict[str, Style]:
     return styles
 
 
-def _mean_over_seeds(arm: ArmResults, values: Callable[[Run], list[Any]]) -> np.ndarray:
-    """A missing value (null) becomes NaN, which is not drawn."""
-    rows = [values(run) for run in arm.finished.values()]
-    return np.array([row for row in rows if len(row) == len(rows[0])], dtype=float).mean(axis=0)
+def _drawn(arm: ArmResults) -> list[Run]:
+    """Where no run finished, the others show what went wrong."""
+    return list((arm.finished or arm.runs).values())
 
 
-def _learning_curve(arm: ArmResults, x: str) -> Curve:
-    points = _mean_over_seeds(
-        arm, lambda run: [(row[x], row["valid_loss"]) for row in run.metrics if {x, "valid_loss"} <= row.keys()]
-    ).reshape(-1, 2)
-    return points[:, 0].tolist(), np.exp(points[:, 1]).tolist()
+def _diagnosed(run: Run) -> dict[int, list[dict[str, Any]]]:
+    return {row["step"]: row["gradients"] for row in run.metrics if "gradients" in row}
 
 
-def _rate_curve(arm: ArmResults) -> Curve:
-    trials = arm.search["trials"]
-    return [trial["lr"] for trial in trials], np.exp(np.array([t["valid_loss"] for t in trials], dtype=float)).tolist()
+def _shared(runs: list[Points]) -> list[Any]:
+    return sorted(set.intersection(*map(set, runs))) if runs else []
 
 
-def _layer_curve(arm: ArmResults, value: Callable[[dict[str, Any]], Any], moment: int = -1) -> Curve:
-    def layers(run: Run) -> list[Any]:
-        warm = min(run.summary["identity"]["optim.warmup_steps"], run.summary["steps"])
-        diagnosed = [row["gradients"] for row in run.metrics if "gradients" in row and row["step"] >= warm]
-        return [value(layer) for layer in diagnosed[moment]] if diagnosed else []
-
-    means = _mean_over_seeds(arm, layers).tolist()
-    return range(len(means)), means
+def _exp(loss: float | None) -> float:
+    return math.nan if loss is None else math.exp(min(loss, 100))
 
 
 def _path_ratio(layer: dict[str, Any]) -> float | None:
-    return layer["value_path_norm"] / layer["gate_path_norm"] if layer["gate_path_norm"] else None
-
-
-def _axes(x: str, y: str = "", rows: int = 0) -> tuple[Figure, Axes]:
-    figure = Figure(figsize=(4.6, max(3.2, 0.25 * rows)), layout="constrained")
-    axes = figure.subplots()
-    axes.set(xlabel=x, ylabel=y, axisbelow=True)
-    axes.spines[["top", "right"]].set_visible(False)
-    axes.grid(color="#e6e6e6", axis="both" if y else "x")
-    for axis, label in ((axes.xaxis, x), (axes.yaxis, y)):
-        if label.startswith("share"):
-            axis.set_major_formatter(PercentFormatter(1))
-        elif "tokens" in label or "parameters" in label:
-            axis.set_major_formatter(EngFormatter(sep=""))
-            axis.set_major_locator(MaxNLocator(5))
-    return figure, axes
-
-
-def _plain(name: str) -> str:
-    """Short enough to leave room for the plot, and not read as mathematics."""
-    return (name if len(name) <= 32 else f"{name[:16]}…{name[-15:]}").replace("$", r"\$")
-
-
-def _lines(curves: dict[str, Curve], styles: dict[str, Style], x: str, y: str) -> Figure:
-    figure, axes = _axes(x, y)
-    drawn, everything = {}, []
-    for name, (xs, ys) in curves.items():
-        values = np.array(ys, dtype=float)
-        if np.isfinite(values).any():
-            (drawn[_plain(name)],) = axes.plot(xs, values, markersize=4, linewidth=1.4, clip_on=False, **styles[name])
-            everything += values[np.isfinite(values) & (values > 0)].tolist()
-    if y.startswith("share"):
-        axes.set_ylim(0, max(0.01, axes.get_ylim()[1]))
-    elif everything and max(everything) > 10 * min(everything):
-        axes.set_yscale("log")
-    elif x == "layer":
-        axes.set_ylim(0, 1.05 * axes.get_ylim()[1])
-    if x == "layer":
-        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-    elif x == "learning rate" and drawn:
-        axes.set_xscale("log")
-        rates = sorted({rate for xs, _ in curves.values() for rate in xs})
-        rates = rates[:: 1 + len(rates) // 8]
-        axes.set_xticks(rates, [f"{rate:.3g}" for rate in rates])
-        axes.minorticks_off()
-    if 0 < len(drawn) <= 20:  # a longer legend would leave no room; the bars show each arm's colour
-        columns = max(1, min(5, 52 // (max(map(len, drawn)) + 7)))
-        figure.legend(list(drawn.values()), list(drawn), loc="outside upper center", ncols=columns, frameon=False)
-    return figure
-
-
-def _name_rows(axes: Axes, names: list[str]) -> None:
-    axes.set_yticks(range(len(names)), [_plain(name) for name in names])
-    axes.set_ylim(len(names) - 0.5, -0.5)
-
-
-def _bars(values: dict[str, float], styles: dict[str, Style], x: str) -> Figure:
-    figure, axes = _axes(x, rows=len(values))
-    colours = [styles[name]["color"] for name in values]
-    bars = axes.barh(range(len(values)), list(values.values()), height=0.6, color=colours)
-    axes.bar_label(bars, fmt="{:.1%}" if x.startswith("share") else "{:,.0f}", padding=3)
-    axes.set_xlim(0, max(0.01, 1.2 * axes.get_xlim()[1]))
-    _name_rows(axes, list(values))
-    return figure
-
-
-def _dots(results: Results, styles: dict[str, Style]) -> Figure:
-    figure, axes = _axes(f"test {results.measure}", rows=len(results.arms))
-    for row, arm in enumerate(results.arms):
-        if (found := results.perplexity(arm, "test")) is None:
-            continue
-        colour, seeds = styles[arm.name]["color"], np.exp(list(results.losses(arm, "test").values()))
-        axes.plot(seeds, [row + 0.18] * len(seeds), "|", color=colour, markersize=6)
-        axes.plot(found.mean, row, styles[arm.name]["marker"], color=colour, markersize=5)
-        if found.low is not None and found.high is not None:
-            axes.hlines(row, found.low, found.high, color=colour, linewidth=2)
-    _name_rows(axes, [arm.name for arm in results.arms])
-    return figure
+    return (
+        layer["value_path_norm"] / layer["gate_path_norm"]
+        if layer["value_path_norm"] and layer["gate_path_norm"]
+        else None
+    )

@@ -1,9 +1,12 @@
 """Makes arms comparable: equal stack parameters, and one window that suits them all."""
 
 import bisect
+import json
 import logging
 import math
+from collections import defaultdict
 from dataclasses import replace
+from typing import Any
 
 from gcnn_lm.ablation.sweep_file import Arm, Sweep
 from gcnn_lm.config import ModelConfig
@@ -21,17 +24,35 @@ def stack_parameters(config: ModelConfig) -> int:
     return outline(config).sizes()["stack_parameters"]
 
 
-def make_comparable(sweep: Sweep, target: int | None = None) -> Sweep:
-    """`target` is the size that an earlier form of the sweep was matched to; by default it is the baseline's."""
-    arms = _with_one_window(sweep.arms)
+def make_comparable(sweep: Sweep, targets: dict[str, int] | None = None) -> Sweep:
+    """`targets` are the sizes, by `size_group`, that an earlier form of the sweep was matched to. A new group takes the
+    size of its arm that is most like the baseline."""
+    arms, targets = _with_one_window(sweep.arms), dict(targets or {})
     if sweep.match == "parameters":
-        target = target or stack_parameters(next(arm for arm in arms if arm.name == sweep.baseline).config.model)
-        arms = [_matched(arm, target) for arm in arms]
-        require_equal_sizes({arm.name: stack_parameters(arm.config.model) for arm in arms})
+        for arm in sorted(arms, key=sweep.distance_from_baseline):
+            targets.setdefault(size_group(arm.swept, sweep.match_within), stack_parameters(arm.config.model))
+        arms = [_matched(arm, targets[size_group(arm.swept, sweep.match_within)]) for arm in arms]
+        entries = {
+            arm.name: {"swept": arm.swept, "stack_parameters": stack_parameters(arm.config.model)} for arm in arms
+        }
+        require_equal_sizes(entries, sweep.match_within)
     return replace(sweep, arms=arms)
 
 
-def require_equal_sizes(sizes: dict[str, int]) -> None:
+def size_group(swept: dict[str, Any], within: list[str]) -> str:
+    return json.dumps([swept.get(key) for key in within])
+
+
+def require_equal_sizes(entries: dict[str, dict[str, Any]], within: list[str]) -> None:
+    """Of a plan's arms."""
+    groups: dict[str, dict[str, int]] = defaultdict(dict)
+    for name, entry in entries.items():
+        groups[size_group(entry["swept"], within)][name] = entry["stack_parameters"]
+    for sizes in groups.values():
+        _require_equal(sizes)
+
+
+def _require_equal(sizes: dict[str, int]) -> None:
     small, large = min(sizes, key=sizes.__getitem__), max(sizes, key=sizes.__getitem__)
     if sizes[large] > TOLERANCE * sizes[small]:
         raise UserError(

@@ -4,7 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from gcnn_lm.ablation.matching import make_comparable, require_equal_sizes
+from gcnn_lm.ablation.matching import make_comparable, require_equal_sizes, size_group
 from gcnn_lm.ablation.sweep_file import Arm, Sweep
 from gcnn_lm.config import DataConfig
 from gcnn_lm.config.budget import Budget
@@ -15,9 +15,7 @@ from gcnn_lm.files import write_json
 from gcnn_lm.model.checks import probe_plugins, refuse_idle_settings
 from gcnn_lm.model.language_model import outline
 from gcnn_lm.runs.run_folder import MISREAD, differences, run_identity
-from gcnn_lm.runs.sweep_folder import FORMAT_VERSION, SweepFolder
-
-REPORT_FILES = ("results.csv", "results.md", "report.html", "figures", "probe.json", "arms")
+from gcnn_lm.runs.sweep_folder import FORMAT_VERSION, REPORT_FILES, SweepFolder
 
 
 def make_plan(sweep: Sweep, folder: SweepFolder) -> tuple[Sweep, dict[str, Any]]:
@@ -30,7 +28,9 @@ def make_plan(sweep: Sweep, folder: SweepFolder) -> tuple[Sweep, dict[str, Any]]
                 refuse_idle_settings(arm.config.model)
         except UserError as error:
             raise UserError(f"in the arm '{arm.name}', {error}") from error
-    sweep = make_comparable(sweep, earlier.get("target_parameters"))
+    if earlier and not sweep.says_how_to_match:  # a stored sweep keeps its arms
+        sweep = replace(sweep, match_within=earlier["match_within"])
+    sweep = make_comparable(sweep, _targets(earlier))
     corpora: dict[DataConfig, Corpus] = {}
     arms, entries = [], {}
     for arm in sweep.arms:
@@ -53,12 +53,23 @@ def make_plan(sweep: Sweep, folder: SweepFolder) -> tuple[Sweep, dict[str, Any]]
         "rules": arms[0].config.data.rules,
         "baseline": sweep.baseline,
         "match": sweep.match,
-        "target_parameters": entries[sweep.baseline]["stack_parameters"],
+        "match_within": sweep.match_within,
+        "targets": _sizes(sweep, entries),
         "rate_factors": sweep.rate_factors,
         "seeds": sweep.seeds,
         "arms": entries,
     }
     return replace(sweep, arms=arms), _joined(plan, folder)
+
+
+def _sizes(sweep: Sweep, entries: dict[str, Any]) -> dict[str, int]:
+    """Of each group's arm that set its size."""
+    arms = sorted(sweep.arms, key=sweep.distance_from_baseline)[::-1]
+    return {size_group(arm.swept, sweep.match_within): entries[arm.name]["stack_parameters"] for arm in arms}
+
+
+def _targets(plan: dict[str, Any]) -> dict[str, int]:
+    return {size_group({}, []): plan["target_parameters"]} if "target_parameters" in plan else plan.get("targets", {})
 
 
 def save_plan(plan: dict[str, Any], folder: SweepFolder) -> None:
@@ -73,6 +84,7 @@ def _entry(arm: Arm, corpus: Corpus) -> dict[str, Any]:
     steps = Budget.plan(config.train, corpus.split("train").tokens).steps or 0
     return {
         "swept": arm.swept,
+        "levels": arm.levels,
         "gate": config.model.unit_name,
         "inner_width": None if config.model.blocks else config.model.inner_width or config.model.width,
         **model.sizes(),
@@ -87,11 +99,13 @@ def _entry(arm: Arm, corpus: Corpus) -> dict[str, Any]:
 def _joined(plan: dict[str, Any], folder: SweepFolder) -> dict[str, Any]:
     """Runs are pooled only if their identities and budgets match, apart from what the sweep varies and derives."""
     if not folder.plan_path.exists():
-        if taken := [name for name in REPORT_FILES if (folder.path / name).exists()]:
+        if taken := [name for name in (*REPORT_FILES, "probe.json", "arms") if (folder.path / name).exists()]:
             raise UserError(f"{folder.path} already holds {taken[0]}, which would be lost. Choose another --out.")
         return plan
     earlier = folder.plan()
-    changed = [f"{key} was {earlier[key]}" for key in ("match", "rate_factors") if earlier[key] != plan[key]]
+    changed = [
+        f"{key} was {earlier[key]}" for key in ("match", "match_within", "rate_factors") if earlier[key] != plan[key]
+    ]
     for name, arm in plan["arms"].items():
         peer = earlier["arms"].get(name) or earlier["arms"][earlier["baseline"]]
         varied = set() if name in earlier["arms"] else {*arm["swept"], *peer["swept"]}
@@ -107,6 +121,6 @@ def _joined(plan: dict[str, Any], folder: SweepFolder) -> dict[str, Any]:
         raise UserError(f"{folder.path} holds a different sweep: {listed}. Choose another --out.{misread}")
     arms = earlier["arms"] | plan["arms"]
     if plan["match"] == "parameters":
-        require_equal_sizes({name: arm["stack_parameters"] for name, arm in arms.items()})
+        require_equal_sizes(arms, plan["match_within"])
     seeds = sorted({*earlier["seeds"], *plan["seeds"]})
-    return plan | {"arms": arms, "seeds": seeds, "target_parameters": earlier["target_parameters"]}
+    return plan | {"arms": arms, "seeds": seeds, "targets": plan["targets"] | _targets(earlier)}

@@ -1,10 +1,6 @@
-"""Writes a sweep's report: results.csv, results.md, the figures, and one self-contained report.html."""
+"""Writes a report: its tables, its figures, and one self-contained report.html."""
 
 import base64
-import csv
-import io
-import json
-import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,59 +8,52 @@ from typing import Any, NamedTuple
 import jinja2
 import matplotlib
 
+from gcnn_lm.ablation import data_files, findings
 from gcnn_lm.ablation.figures import Panel, draw_panels
-from gcnn_lm.ablation.results import ArmResults, Results
+from gcnn_lm.ablation.findings import Table
+from gcnn_lm.ablation.results import Results, read_runs, read_sweep
+from gcnn_lm.errors import UserError
 from gcnn_lm.files import read_json, replacing, write_json, write_text
 from gcnn_lm.gates import GATES
-from gcnn_lm.runs.sweep_folder import SweepFolder
+from gcnn_lm.runs.sweep_folder import REPORT_FILES, SweepFolder
 
 PAPER_GATES = ["glu", "gtu", "tanh", "relu"]
-TEST_FIGURES = ["nll", "perplexity", "word_perplexity", "bits_per_byte", "unknown_rate"]
-SUMMARY_FIGURES = ["valid_perplexity", "steps", "tokens", "train_seconds", "tokens_per_second", "clipped_share"]
 
 
 class Report(NamedTuple):
     verdict: str
-    header: list[str]
-    rows: list[list[str]]
+    findings: list[str]
+    tables: list[Table]
     notes: list[str]
 
 
-def write_report(folder: SweepFolder, trusts: Callable[[str], bool] = lambda _: False) -> Report:
+def report_on_sweep(folder: SweepFolder, trusts: Callable[[str], bool] = lambda _: False) -> Report:
     """`trusts` says whether a plug-in gate may be imported, for a depth probe that is not stored yet."""
     folder.plan()  # before the lock, which would make a mistyped folder
     with folder.lock():
-        results = Results(folder)
-        header = ["arm", f"test {results.measure} (95%)", f"ratio to {results.baseline.name}", "finding", "valid"]
-        header += ["rate", "stack size", "diverged"]
-        report = Report(results.verdict(), header, [_row(results, arm) for arm in results.arms], results.notes())
-        write_text(folder.path / "results.csv", _csv(results))
-        write_text(folder.path / "results.md", _markdown(report))
-        with matplotlib.rc_context({"font.size": 9, "pdf.fonttype": 42, "svg.hashsalt": "gcnn-lm"}):
-            panels = [
-                _save(panel, folder.path / "figures")
-                for panel in draw_panels(results, _probes(results, folder, trusts))
-            ]
-        templates = jinja2.Environment(loader=jinja2.PackageLoader("gcnn_lm.ablation", "."), autoescape=True)
-        page = templates.get_template("report.html").render(
-            report=report, plan=results.plan, baseline=results.baseline.plan, panels=panels
-        )
-        write_text(folder.path / "report.html", page)
+        results = read_sweep(folder)
+        return _write(results, _probes(results, folder, trusts), folder.path)
+
+
+def report_on_runs(paths: list[Path], out: Path) -> Report:
+    is_earlier_report = (page := out / "report.html").exists() and b"gcnn-lm report" in page.read_bytes()[:2000]
+    taken = [name for name in REPORT_FILES if (out / name).exists()]
+    if taken and (SweepFolder(out).plan_path.exists() or not is_earlier_report):
+        raise UserError(f"{out} already holds {taken[0]}, which would be lost. Choose another --out.")
+    return _write(read_runs(paths), {}, out)
+
+
+def _write(results: Results, probes: dict[str, Any], out: Path) -> Report:
+    found = list(findings.findings(results.design)) if results.design else []
+    report = Report(findings.verdict(results), found, list(findings.tables(results)), findings.notes(results))
+    texts = {"results.md": data_files.markdown(*report), "results.tex": data_files.latex(report.tables[0])}
+    with matplotlib.rc_context({"font.size": 9, "pdf.fonttype": 42, "svg.hashsalt": "gcnn-lm"}):
+        panels = [_save(panel, out / "figures") for panel in draw_panels(results, probes)]
+    templates = jinja2.Environment(loader=jinja2.PackageLoader("gcnn_lm.ablation", "."), autoescape=True)
+    page = templates.get_template("report.html").render(report=report, results=results, panels=panels)
+    for name, text in ({"report.html": page} | texts | data_files.csv_files(results)).items():
+        write_text(out / name, text)
     return report
-
-
-def _row(results: Results, arm: ArmResults) -> list[str]:
-    test, valid, found = results.perplexity(arm, "test"), results.perplexity(arm, "valid"), results.comparison(arm)
-    return [
-        arm.name,
-        test.text(".1f") if test else "-",
-        found.ratio.text(".3f") if found else "-",
-        found.finding if found else "baseline" if arm is results.baseline else "-",
-        f"{valid.mean:.1f}" if valid else "-",
-        f"{arm.search['lr']:g}{'*' * arm.search['at_edge']}" if arm.search else "-",
-        f"{arm.plan['stack_parameters']:,}",
-        f"{arm.diverged} of {len(arm.runs)}",
-    ]
 
 
 def _probes(results: Results, folder: SweepFolder, trusts: Callable[[str], bool]) -> dict[str, Any]:
@@ -82,39 +71,9 @@ def _probes(results: Results, folder: SweepFolder, trusts: Callable[[str], bool]
 
 
 def _save(panel: Panel, folder: Path) -> dict[str, str]:
+    assert panel.figure is not None
     for suffix, metadata in (("pdf", {"CreationDate": None}), ("svg", {"Date": None})):
         with replacing(folder / f"{panel.name}.{suffix}") as file:
             panel.figure.savefig(file, format=suffix, metadata=metadata)
     image = base64.b64encode((folder / f"{panel.name}.svg").read_bytes()).decode()
     return {"section": panel.section, "name": panel.name, "caption": panel.caption, "image": image}
-
-
-def _csv(results: Results) -> str:
-    swept = list(dict.fromkeys(key for arm in results.arms for key in arm.plan["swept"]))
-    sizes = ["stack_parameters", "parameters", "inner_width", "receptive_field"]
-    columns = ["arm", *swept, "seed", "status", "lr", *sizes, *TEST_FIGURES, *SUMMARY_FIGURES, "run"]
-    text = io.StringIO()
-    writer = csv.DictWriter(text, columns, extrasaction="ignore")
-    writer.writeheader()
-    for arm in results.arms:
-        for run in arm.runs.values():
-            row = arm.plan["identity"] | arm.plan["swept"] | run.result.get("test", {}) | run.summary | run.result
-            row |= {"arm": arm.name, "optim.lr": run.result["lr"], "run": Path(*run.folder.parts[-3:]).as_posix()}
-            writer.writerow({key: _as_cell(value) for key, value in (arm.plan | row).items() if key in columns})
-    return text.getvalue()
-
-
-def _as_cell(value: Any) -> Any:
-    """A spreadsheet would run text that starts like a formula."""
-    if isinstance(value, list):
-        return json.dumps(value)
-    return f"'{value}" if isinstance(value, str) and re.match(r"\s*[=+\-@]|[\t\r]", value) else value
-
-
-def _markdown(report: Report) -> str:
-    def escaped(text: str) -> str:
-        return re.sub(r"([\\`*_\[\]<>|&$~#])", r"\\\1", " ".join(text.split()))
-
-    rule = ["---"] * len(report.header)
-    table = [f"| {' | '.join(map(escaped, row))} |" for row in [report.header, rule, *report.rows]]
-    return "\n".join([escaped(report.verdict), "", *table, "", *(f"- {escaped(note)}" for note in report.notes), ""])

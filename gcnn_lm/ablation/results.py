@@ -1,14 +1,20 @@
-"""Reads a sweep folder into results for each arm, and words the verdict."""
+"""The results of each arm, read from a sweep's folder or from runs that were made by hand."""
 
+import json
 import math
-from dataclasses import dataclass
+from collections import defaultdict
+from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+from gcnn_lm.ablation.factors import Design, Levels
 from gcnn_lm.ablation.statistics import Comparison, Estimate, compare, estimate
+from gcnn_lm.ablation.sweep_file import level_name
+from gcnn_lm.config import Config, ModelConfig
+from gcnn_lm.errors import UserError
 from gcnn_lm.files import read_json
-from gcnn_lm.inference.caveats import caveats
 from gcnn_lm.runs.metrics import read_metrics
 from gcnn_lm.runs.run_folder import RunFolder
 from gcnn_lm.runs.sweep_folder import RESULT, SweepFolder
@@ -16,7 +22,7 @@ from gcnn_lm.runs.sweep_folder import RESULT, SweepFolder
 
 @dataclass
 class Run:
-    folder: Path
+    name: str
     result: dict[str, Any]
     summary: dict[str, Any]
     metrics: list[dict[str, Any]]
@@ -27,7 +33,7 @@ class ArmResults:
     name: str
     plan: dict[str, Any]
     search: dict[str, Any]
-    runs: dict[int, Run]  # by seed: the cells that are done, diverged ones too
+    runs: dict[int, Run]  # by seed, diverged ones too
 
     @property
     def finished(self) -> dict[int, Run]:
@@ -35,104 +41,160 @@ class ArmResults:
 
     @property
     def diverged(self) -> int:
-        return len(self.runs) - len(self.finished)
+        return sum(run.result["status"] == "diverged" for run in self.runs.values())
 
-    def mean(self, figure: str) -> float | None:
-        return fmean(run.summary[figure] for run in self.finished.values()) if self.finished else None
+    def mean(self, figure: str) -> float:
+        values = [value for run in self.finished.values() if (value := run.summary.get(figure)) is not None]
+        return fmean(values) if values else 0
 
 
+@dataclass
 class Results:
-    def __init__(self, folder: SweepFolder) -> None:
-        self.plan = folder.plan()
-        self.left_out: list[Path] = []
-        self.arms = [self._read_arm(folder, name) for name in self.plan["arms"]]
-        self.baseline = next(arm for arm in self.arms if arm.name == self.plan["baseline"])
-        # Different tokenizers cut the same text into different numbers of tokens, so only words compare.
-        self.per_word = len({arm.plan["identity"]["tokenizer_hash"] for arm in self.arms}) > 1
-        self.measure = "word perplexity" if self.per_word else "perplexity"
+    title: str
+    arms: list[ArmResults]
+    baseline: ArmResults
+    split: str  # on which the arms are compared
+    match: str = ""
+    match_within: list[str] = field(default_factory=list)
+    rates_are_tuned: bool = False
+    per_word: bool = False  # different tokenizers cut a text into different numbers of tokens, so only words compare
+    is_comparable: bool = True
+    missing_runs: int = 0
+    remarks: list[str] = field(default_factory=list)
 
-    def _read_arm(self, folder: SweepFolder, name: str) -> ArmResults:
-        runs = {}
-        for seed in self.plan["seeds"]:
-            if ((cell := folder.final_cell(name, seed)) / RESULT).exists():
-                run = RunFolder(cell)
-                runs[seed] = Run(cell, read_json(cell / RESULT, ["status"]), run.summary(), read_metrics(run.metrics))
-                if runs[seed].summary["extended"]:  # it followed another schedule
-                    self.left_out.append(runs.pop(seed).folder)
-        search = read_json(folder.search(name)) if folder.search(name).exists() else {}
-        return ArmResults(name, self.plan["arms"][name], search, runs)
+    @property
+    def measure(self) -> str:
+        return "word perplexity" if self.per_word else "perplexity"
 
-    def losses(self, arm: ArmResults, split: str) -> dict[int, float]:
-        losses = {}
+    @property
+    def split_name(self) -> str:
+        return "validation" if self.split == "valid" else self.split
+
+    @property
+    def evaluations(self) -> list[dict[str, Any]]:
+        return [run.result["test"] for arm in self.arms for run in arm.finished.values() if "test" in run.result]
+
+    def losses(self, arm: ArmResults, split: str | None = None) -> dict[int, float]:
+        split, losses = split or self.split, {}
         for seed, run in arm.finished.items():
             loss = run.result["test"]["nll"] if split == "test" else run.result["valid_loss"]
             losses[seed] = loss * (arm.plan["tokens_per_word"][split] if self.per_word else 1)
         return losses
 
-    def perplexity(self, arm: ArmResults, split: str) -> Estimate | None:
+    def perplexity(self, arm: ArmResults, split: str | None = None) -> Estimate | None:
         return estimate(list(self.losses(arm, split).values())).exp() if arm.finished else None
 
     def comparison(self, arm: ArmResults) -> Comparison | None:
         if arm is self.baseline:
             return None
-        return compare(self.losses(arm, "test"), self.losses(self.baseline, "test"), len(self.arms) - 1)
+        return compare(self.losses(arm), self.losses(self.baseline), len(self.arms) - 1)
 
-    def verdict(self) -> str:
-        """Validation chooses the arm; test says whether it differs from the baseline."""
-        sound = [arm for arm in self.arms if arm.finished and not arm.diverged]
-        if not sound:
-            return "No arm has finished its runs without diverging, so there is no verdict."
-        best = min(sound, key=lambda arm: fmean(self.losses(arm, "valid").values()))
-        test = self.perplexity(best, "test")
-        assert test is not None
-        among = " among the arms that never diverged" if any(arm.diverged for arm in self.arms) else ""
-        opening = f"{best.name} is best on validation{among}, with a test {self.measure} of {test.mean:.1f}"
-        return f"{'So far, ' if self.missing_runs else ''}{opening}{self._against_the_rest(best)}."
+    @cached_property
+    def levels(self) -> dict[str, Levels]:
+        """For each arm, its level of each factor that varies. A plan that does not state them has its settings."""
+        stated = [arm.plan.get("levels") for arm in self.arms]
+        if not all(levels and levels.keys() == (stated[0] or {}).keys() for levels in stated):
+            keys = list(dict.fromkeys(key for arm in self.arms for key in arm.plan["swept"]))
+            values = [arm.plan["identity"] | arm.plan["swept"] for arm in self.arms]
+            stated = [{key: level_name(key, value.get(key), keys) for key in keys} for value in values]
+        every: list[Any] = stated
+        varied = [key for key in every[0] if len({levels[key] for levels in every}) > 1]
+        return {arm.name: {key: levels[key] for key in varied} for arm, levels in zip(self.arms, every, strict=True)}
 
-    def _against_the_rest(self, best: ArmResults) -> str:
-        if best is not self.baseline:
-            if (found := self.comparison(best)) is None:
-                return f"; the baseline, {self.baseline.name}, has no finished run to pair it with"
-            if found.ratio.low is None:
-                return "; one seed cannot show whether that is more than noise"
-            link = "from" if found.finding == "not distinguishable" else "than"
-            return f"; on test it is {found.finding} {link} {self.baseline.name} (ratio {found.ratio.text('.3f')})"
-        others = {arm.name: found for arm in self.arms if (found := self.comparison(arm))}
-        wording = {"worse": "better than", "better": "worse than", "not distinguishable": "not distinguishable from"}
-        clauses = [
-            f"{words} {_listed(names)}"
-            for finding, words in wording.items()
-            if (names := [name for name, found in others.items() if found.finding == finding])
-        ]
-        if clauses:
-            return f"; on test it is {', and '.join(clauses)}"
-        return "; one seed cannot show whether that is more than noise" if others else ""
-
-    @property
-    def missing_runs(self) -> int:
-        return sum(len(self.plan["seeds"]) - len(arm.runs) for arm in self.arms)
-
-    def notes(self) -> list[str]:
-        sizes = [arm.plan["stack_parameters"] for arm in self.arms]
-        sizing = "Equal stack parameters" if self.plan["match"] == "parameters" else "Equal width, not equal size"
-        notes = [f"{sizing}: the largest stack is {max(sizes) / min(sizes):.3f} times the smallest."]
-        if len(self.plan["rate_factors"]) == 1:
-            notes.append("The learning rates were not tuned.")
-        if edge := [arm.name for arm in self.arms if arm.search.get("at_edge")]:
-            notes.append(f"* The best rate for {_listed(edge)} lies at the edge of the widened grid.")
-        tokens = [arm.plan["tokens"] for arm in self.arms]
-        if not math.isclose(min(tokens), max(tokens), rel_tol=0.02):
-            notes.append(f"The arms train on unequal budgets, from {min(tokens):,} to {max(tokens):,} tokens.")
-        for arm in self.arms:
-            if arm.diverged:
-                notes.append(f"{arm.name}: {arm.diverged} of {len(arm.runs)} runs diverged; its figures omit them.")
-        if self.missing_runs:
-            notes.append(f"{self.missing_runs} runs are not done yet.")
-        notes += [f"{folder} was extended, and is left out." for folder in self.left_out]
-        tests = [run.result["test"] for arm in self.arms for run in arm.finished.values()]
-        return notes + caveats(tests, about_unknowns=self.per_word)
+    @cached_property
+    def design(self) -> Design | None:
+        """Where the arms cross two or more factors, and fill most of that grid."""
+        design = Design(
+            [(self.levels[arm.name], self.losses(arm)) for arm in self.arms], self.levels[self.baseline.name]
+        )
+        points = len({tuple(levels.values()) for levels in self.levels.values()})
+        is_grid = points == len(self.arms) > 0.75 * math.prod(map(len, design.levels.values()))
+        return design if is_grid and len(design.levels) > 1 and self.is_comparable else None
 
 
-def _listed(names: list[str]) -> str:
-    separator = "; " if any("," in name for name in names) else ", "
-    return names[0] if len(names) == 1 else f"{separator.join(names[:-1])} and {names[-1]}"
+def read_sweep(folder: SweepFolder) -> Results:
+    plan, arms, remarks = folder.plan(), {}, []
+    for name, entry in plan["arms"].items():
+        search = read_json(folder.search(name)) if folder.search(name).exists() else {}
+        arms[name] = ArmResults(name, entry, search, {})
+        for seed in plan["seeds"]:
+            if ((cell := folder.final_cell(name, seed)) / RESULT).exists():
+                run = _read_run(cell, cell.relative_to(folder.path).as_posix(), read_json(cell / RESULT, ["status"]))
+                if run.summary["extended"]:  # it followed another schedule
+                    remarks.append(f"{cell} was extended, and is left out.")
+                else:
+                    arms[name].runs[seed] = run
+    seeds, tokens = len(plan["seeds"]), arms[plan["baseline"]].plan["tokens"]
+    return Results(
+        f"Sweep {plan['name']} on {plan['corpus']}: {seeds} seed{'s' * (seeds > 1)}, {tokens:,} training tokens a run",
+        list(arms.values()),
+        arms[plan["baseline"]],
+        "test",
+        plan["match"],
+        plan["match_within"],
+        rates_are_tuned=len(plan["rate_factors"]) > 1,
+        per_word=len({arm.plan["identity"]["tokenizer_hash"] for arm in arms.values()}) > 1,
+        missing_runs=sum(seeds - len(arm.runs) for arm in arms.values()),
+        remarks=remarks,
+    )
+
+
+def _read_run(path: Path, name: str, result: dict[str, Any] | None = None) -> Run:
+    folder = RunFolder(path)
+    if not folder.summary_file.exists():
+        raise UserError(f"{path} holds no run. Name run folders, or one sweep's folder.")
+    summary = folder.summary()
+    own = {"lr": summary["identity"]["optim.lr"], "seed": summary["identity"]["seed"], "status": summary["status"]}
+    return Run(name, result or own | {"valid_loss": summary.get("valid_loss")}, summary, read_metrics(folder.metrics))
+
+
+def read_runs(paths: list[Path]) -> Results:
+    """Runs that differ only in their seeds make one arm. The first run's arm is the baseline."""
+    groups: dict[str, list[Run]] = defaultdict(list)
+    for path in paths:
+        run = _read_run(path, str(path))
+        groups[json.dumps(_settings(run), sort_keys=True)].append(run)
+    settings = [_settings(runs[0]) for runs in groups.values()]
+    differing = [key for key in settings[0] if any(other[key] != settings[0][key] for other in settings)]
+    arms, remarks = [], []
+    for runs, values in zip(groups.values(), settings, strict=True):
+        arms.append(arm := _arm_of(runs, values, differing))
+        for run in runs:
+            if (same := arm.runs.setdefault(run.result["seed"], run)) is not run:
+                remarks.append(f"{run.name} has the settings and the seed of {same.name}, and is left out.")
+            elif run.result["status"] not in ("finished", "diverged"):
+                remarks.append(f"{run.name} is {run.result['status']}, so it has no final figure.")
+    if "tokenizer" in differing:
+        remarks.append("The tokenizers differ. Compare the bits per byte that `evaluate` gives on one text.")
+    elif "corpus" in differing:
+        remarks.append("The corpora differ, which makes the comparison unfair.")
+    if "model.sentence_level" in differing:
+        remarks.append("Some runs score each line alone, and others see the lines before it.")
+    texts = {(runs[0].summary["tokenizer_hash"], runs[0].summary["corpus_hashes"]["valid"]) for runs in groups.values()}
+    title = f"Run {paths[0]}" if len(paths) == 1 else f"{len(paths)} runs, grouped by their settings"
+    return Results(title, arms, arms[0], "valid", is_comparable=len(texts) == 1, remarks=remarks)
+
+
+def _settings(run: Run) -> dict[str, Any]:
+    """What makes two runs alike, apart from the seed."""
+    summary = run.summary
+    values = Config().identity() | summary["identity"]
+    hashes = {"corpus": values.pop("corpus_hashes")["train"], "tokenizer": values.pop("tokenizer_hash")}
+    hashes |= {"valid": summary["corpus_hashes"]["valid"], "init_from": values.pop("init_from", None)}
+    del values["seed"]
+    short = {name: value and value[:6] for name, value in hashes.items()}
+    return values | short | summary["budget"] | {"extended": summary["extended"]}
+
+
+def _arm_of(runs: list[Run], values: dict[str, Any], differing: list[str]) -> ArmResults:
+    summary, swept = runs[0].summary, {key: values[key] for key in differing}
+    unit = ModelConfig(kind=values["model.kind"], gate=values["model.gate"]).unit_name
+    plan = {key: summary.get(key) for key in ("stack_parameters", "parameters", "receptive_field")}
+    plan |= {
+        "swept": swept,
+        "gate": unit,
+        "identity": values,
+        "tokens": max(run.summary.get("tokens", 0) for run in runs),
+    }
+    name = ", ".join(level_name(key, value, differing) for key, value in swept.items()) or unit
+    return ArmResults(name, plan, {"lr": values["optim.lr"], "at_edge": False}, {})

@@ -8,6 +8,9 @@ import numpy as np
 from scipy import stats
 
 CONFIDENCE = 0.95
+NOT_DISTINGUISHABLE, ONE_SEED = "not distinguishable", "one seed: no test"
+
+Losses = Mapping[int, float]  # by seed
 
 
 class Estimate(NamedTuple):
@@ -22,8 +25,9 @@ class Estimate(NamedTuple):
         return Estimate(*(math.exp(min(value, 700)) for value in (self.mean, self.low, self.high)))
 
     def text(self, style: str) -> str:
-        interval = "" if self.low is None else f" ({self.low:{style}} to {self.high:{style}})"
-        return f"{self.mean:{style}}{interval}"
+        if self.low is None or self.high is None:
+            return f"{self.mean:{style}}"
+        return f"{self.mean:{style}} ({self.low:{style}} to {self.high:{style if self.high < 1e6 else '.0e'}})"
 
 
 class Comparison(NamedTuple):
@@ -40,13 +44,29 @@ def estimate(values: Sequence[float], confidence: float = CONFIDENCE) -> Estimat
     return Estimate(mean, mean - margin, mean + margin)
 
 
-def compare(losses: Mapping[int, float], baseline: Mapping[int, float], comparisons: int) -> Comparison | None:
-    """A paired t interval over the seeds that both finished, widened by Bonferroni's correction."""
-    differences = [losses[seed] - baseline[seed] for seed in sorted(losses.keys() & baseline.keys())]
-    if not differences:
-        return None
-    difference = estimate(differences, 1 - (1 - CONFIDENCE) / comparisons)
+def contrast(terms: Sequence[tuple[float, Losses]], comparisons: int) -> Comparison | None:
+    """A weighted sum of arms' losses, taken seed by seed over the seeds that all of them finished. So it assumes
+    nothing about their variances being equal. Bonferroni's correction widens the interval."""
+    seeds = sorted(set.intersection(*(set(losses) for _, losses in terms))) if terms else []
+    sums = [math.fsum(weight * losses[seed] for weight, losses in terms) for seed in seeds]
+    return _judged(estimate(sums, _corrected(comparisons))) if sums else None
+
+
+def compare(losses: Losses, baseline: Losses, comparisons: int) -> Comparison | None:
+    """Paired by seed. Where fewer than two seeds are shared, Welch's interval takes the runs as independent."""
+    if len(losses.keys() & baseline.keys()) < 2 <= min(len(losses), len(baseline)):
+        ours, theirs = list(losses.values()), list(baseline.values())
+        interval = stats.ttest_ind(ours, theirs, equal_var=False).confidence_interval(_corrected(comparisons))
+        return _judged(Estimate(float(np.mean(ours) - np.mean(theirs)), *map(float, interval)))
+    return contrast([(1, losses), (-1, baseline)], comparisons)
+
+
+def _corrected(comparisons: int) -> float:
+    return 1 - (1 - CONFIDENCE) / comparisons
+
+
+def _judged(difference: Estimate) -> Comparison:
     if difference.low is None or difference.high is None:
-        return Comparison(difference.exp(), "one seed: no test")
-    finding = "better" if difference.high < 0 else "worse" if difference.low > 0 else "not distinguishable"
+        return Comparison(difference.exp(), ONE_SEED)
+    finding = "better" if difference.high < 0 else "worse" if difference.low > 0 else NOT_DISTINGUISHABLE
     return Comparison(difference.exp(), finding)

@@ -3,18 +3,19 @@
 import itertools
 import json
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from gcnn_lm.config import Config
-from gcnn_lm.config.layers import PRESETS, SETTINGS, checked, find_file, flatten, load_config, read_yaml
+from gcnn_lm.config.layers import PRESETS, checked, find_file, flatten, load_config, read_yaml
 from gcnn_lm.errors import UserError, unknown_name
 from gcnn_lm.files import value_hash
 
 SEARCH_SEED = 1_000_003  # for the rate search alone
 MOST_ARMS = 1000
+SIZE_SETTINGS = ("model.depth", "model.width")
 DEFAULTS: dict[str, Any] = {
     "base": None,
     "settings": {},
@@ -23,6 +24,7 @@ DEFAULTS: dict[str, Any] = {
     "baseline": None,
     "seeds": [1, 2, 3],
     "match": "parameters",
+    "match_within": [],
     "rate_factors": [0.5, 1, 2],
 }
 
@@ -31,6 +33,7 @@ class Arm(NamedTuple):
     name: str
     swept: dict[str, Any]  # this arm's value of each setting that the sweep varies
     config: Config
+    levels: dict[str, str]  # the name of its level of each factor: the grid's keys, and the named arms
 
 
 @dataclass(frozen=True)
@@ -41,6 +44,13 @@ class Sweep:
     seeds: list[int]
     match: str
     rate_factors: list[float]
+    match_within: list[str]  # sizes are matched among the arms that agree in these settings
+    says_how_to_match: bool
+
+    def distance_from_baseline(self, arm: Arm) -> int:
+        """In how many factors they differ."""
+        baseline = next(other for other in self.arms if other.name == self.baseline)
+        return len(arm.levels.items() - baseline.levels.items())
 
     @property
     def default_out(self) -> str:
@@ -73,7 +83,7 @@ def _build(path: Path, given: dict[str, Any], configs: Sequence[str], flags: Map
     base = [find_file(str(spec["base"]), beside=path.parent)] if spec["base"] else []
     shared = load_config(*base, spec["settings"], *configs, flags)
     variations = _variations(spec["grid"], spec["arms"])
-    keys = list(dict.fromkeys(key for _, settings in variations for key in settings))
+    keys = list(dict.fromkeys(key for _, settings, _ in variations for key in settings))
     for key in keys:
         if key in ("seed", "out"):
             raise UserError(f"a sweep sets each cell's {key} itself. List seeds under 'seeds'.")
@@ -82,10 +92,10 @@ def _build(path: Path, given: dict[str, Any], configs: Sequence[str], flags: Map
     if "seed" in flags:
         raise UserError("a sweep takes --seeds, such as [1,2,3], in place of --seed.")
     arms = []
-    for name, settings in variations:
+    for name, settings, levels in variations:
         config = load_config(settings, base=shared)
         _check_arm(config)
-        arms.append(Arm(name, {key: config.flat()[key] for key in keys}, config))
+        arms.append(Arm(name, {key: config.flat()[key] for key in keys}, config, levels))
 
     seeds, factors, names = spec["seeds"], spec["rate_factors"], [arm.name for arm in arms]
     if not seeds or not all(type(seed) is int and 0 <= seed < SEARCH_SEED for seed in seeds):
@@ -100,11 +110,17 @@ def _build(path: Path, given: dict[str, Any], configs: Sequence[str], flags: Map
         raise unknown_name("baseline arm", baseline, names)
     match = "width" if any(arm.config.model.blocks for arm in arms) else spec["match"]
     factors = [1] if "optim.lr" in flatten(spec["grid"]) else sorted(set(factors))  # then the rate is the subject
-    return Sweep(path.stem, arms, baseline, seeds, match, factors)
+    is_said = bool(given.keys() & {"match", "match_within"})
+    within = spec["match_within"] if is_said else [key for key in SIZE_SETTINGS if key in flatten(spec["grid"])]
+    if unknown := [key for key in within if key not in keys]:
+        raise UserError(
+            f"'match_within' names {unknown[0]}, which the sweep does not vary. It varies {', '.join(keys)}."
+        )
+    return Sweep(path.stem, arms, baseline, seeds, match, factors, within if match == "parameters" else [], is_said)
 
 
-def _variations(grid: dict[str, Any], named: dict[Any, Any]) -> list[tuple[str, dict[str, Any]]]:
-    """Every named arm with every point of the grid."""
+def _variations(grid: dict[str, Any], named: dict[Any, Any]) -> list[tuple[str, dict[str, Any], dict[str, str]]]:
+    """Every named arm with every point of the grid: its name, its settings and its levels."""
     grid = flatten(grid)
     if not grid and not named:
         raise UserError("the grid is empty. Write, say, grid: {model.gate: [glu, gtu]}.")
@@ -112,22 +128,28 @@ def _variations(grid: dict[str, Any], named: dict[Any, Any]) -> list[tuple[str, 
     for key, values in grid.items():
         if not isinstance(values, list) or not values:
             raise UserError(f"the grid needs a list of at least one value for {key}.")
-        short = key.rpartition(".")[2]
-        short = key if sum(name.endswith(f".{short}") for name in SETTINGS.keys() & grid.keys()) > 1 else short
-        prefix = "" if key == "model.gate" else f"{short}="
-        axes.append([(prefix + _label(value), checked({key: value})) for value in values])
+        axes.append([(level_name(key, value, grid), checked({key: value})) for value in values])
     if not all(isinstance(settings, dict | None) for settings in named.values()):
         raise UserError("each entry of 'arms' must be a name and its settings, such as wide: {model.width: 512}.")
     if named:
         axes.insert(0, [(_label(name), checked(settings or {})) for name, settings in named.items()])
     if math.prod(map(len, axes)) > MOST_ARMS:
         raise UserError(f"the grid has over {MOST_ARMS} arms. Split it into several sweeps.")
-    variations: dict[str, dict[str, Any]] = {}
+    factors = [*["arms"] * bool(named), *grid]
+    variations: dict[str, tuple[dict[str, Any], dict[str, str]]] = {}
     for point in itertools.product(*axes):
-        name = ", ".join(label for label, _ in point)
+        name = ", ".join(labels := [label for label, _ in point])
         unique = next(n for i in itertools.count(1) if (n := f"{name} ({i})" if i > 1 else name) not in variations)
-        variations[unique] = {key: value for _, settings in point for key, value in settings.items()}
-    return list(variations.items())
+        settings = {key: value for _, given in point for key, value in given.items()}
+        variations[unique] = settings, dict(zip(factors, labels, strict=True))
+    return [(name, *variation) for name, variation in variations.items()]
+
+
+def level_name(key: str, value: Any, varied: Iterable[str]) -> str:
+    """Such as `glu` or `depth=6`. A key keeps its section only where another that is varied has the same name."""
+    short = key.rpartition(".")[2]
+    short = key if sum(name.endswith(f".{short}") for name in varied) > 1 else short
+    return _label(value) if key == "model.gate" else f"{short}={_label(value)}"
 
 
 def _label(value: Any) -> str:

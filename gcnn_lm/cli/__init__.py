@@ -17,9 +17,10 @@ COMMANDS = {
     "train": "train a model, or continue its run",
     "evaluate": "print the perplexity and gradient diagnostics of runs",
     "sweep": "compare gates, or any settings, fairly",
-    "report": "rebuild a sweep's report from its folder",
-    "score": "print the log-probability of each line",
+    "report": "report on a sweep, or on any runs",
+    "score": "print the log-probability of each line, word or document",
     "generate": "sample text from a model",
+    "export": "write a model as ONNX, which runs without torch",
 }
 OUT_OF_MEMORY = "Beside a full GPU, use --device cpu; in evaluate, lower --chunk; in a sweep, use fewer --workers."
 

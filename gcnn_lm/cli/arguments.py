@@ -72,6 +72,7 @@ class Parser(ArgumentParser):
     def add_model_options(self) -> None:
         self.add_argument("--device", type=Device, default="auto", help="auto, cpu, cuda or mps")
         self.add_argument("--precision", type=Precision, default="fp32", help="fp32; bf16 or fp16 may be faster")
+        self.add_argument("--cache", type=int, help="blend in a continuous cache of so many tokens, such as 2000")
         self.add_trust_code()
 
     def read(self, arguments: list[str]) -> tuple[Namespace, dict[str, Any]]:
@@ -109,4 +110,4 @@ def open_model(path: str, options: Namespace) -> "TrainedModel":
     from gcnn_lm.model.hardware import tune_process
 
     tune_process()
-    return TrainedModel(path, options.device, options.precision, options.trust_code)
+    return TrainedModel(path, options.device, options.precision, options.trust_code, options.cache)

@@ -32,6 +32,7 @@ LAYER_FIGURES = {
     "gate_opening": ("opening", ".3f"),
     "saturated": ("saturated", ".1%"),
     "dead": ("dead", ".1%"),
+    "memory_length": ("memory", ".1f"),
     "residual_gate": ("residual gate", ".3f"),
 }
 
@@ -68,6 +69,11 @@ def _rows(results: list[dict[str, Any]]) -> Iterator[list[str]]:
     for name, style in (FIGURES | {"memory_gate": ".3f"}).items():
         if name in FIGURES or any(result[name] is not None for result in results):
             yield [name.replace("_", " "), *(number(result[name], style) for result in results)]
+    for name in ("perplexity", "word_perplexity", "bits_per_byte") if "cached" in results[0] else ():
+        yield [
+            f"cached {name.replace('_', ' ')}",
+            *(number(result["cached"][name], FIGURES[name]) for result in results),
+        ]
 
 
 def _print_layers(result: dict[str, Any]) -> None:

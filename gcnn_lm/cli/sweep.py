@@ -47,12 +47,16 @@ def run(arguments: list[str]) -> None:
         return
     save_plan(plan, folder)
     run_arms(sweep, arms, folder, slots)
-    show_report(folder.path, lambda gate: any(gate in arm.config.model.plugins for arm in sweep.arms))
+
+    from gcnn_lm.ablation.report import report_on_sweep
+
+    named = {plugin for arm in sweep.arms for plugin in arm.config.model.plugins}
+    show_report(report_on_sweep(folder, named.__contains__), folder.path)
 
 
 def _print_cost(sweep: Sweep, arms: list[Arm], plan: dict[str, Any], folder: SweepFolder, slots: Slots) -> None:
     from gcnn_lm.ablation.estimate import seconds_per_cell
-    from gcnn_lm.ablation.runner import starting_rates
+    from gcnn_lm.ablation.runner import expected_cells, starting_rates
     from gcnn_lm.corpus.prepare import prepare
     from gcnn_lm.model.hardware import tune_process
 
@@ -62,9 +66,7 @@ def _print_cost(sweep: Sweep, arms: list[Arm], plan: dict[str, Any], folder: Swe
     for arm in arms:
         entry, each = plan["arms"][arm.name], seconds_per_cell(arm.config, corpora[arm.config.data], slots.threads)
         rates = starting_rates(arm, sweep) if len(sweep.rate_factors) > 1 else []
-        folders = [folder.search_cell(arm.name, rate) for rate in rates]
-        folders += [folder.final_cell(arm.name, seed) for seed in sweep.seeds]
-        left = sum(not (cell / RESULT).exists() for cell in folders)
+        left = sum(not (cell / RESULT).exists() for cell in expected_cells(arm, sweep, folder))
         cells, seconds = cells + left, seconds + left * each
         weights += [4 * entry["parameters"]] * len(sweep.seeds)
         sizes = [f"{entry[key] or 0:,}" for key in ("inner_width", "stack_parameters", "parameters", "steps")]

@@ -39,7 +39,7 @@ class DataConfig(Section):
     encoding: str = setting("utf-8", "the encoding of local files")
     keep_empty_rows: bool = setting(False, "read a table's empty rows as blank lines")
     max_tokens: int | None = setting(None, "use only this many training tokens; it ends any stream", least=1)
-    tokenizer: str = setting("bpe", "word, bpe, byte, a tokenizer.json or a Hugging Face name")
+    tokenizer: str = setting("bpe", "word, bpe, byte, a tokenizer.json, a SentencePiece .model or a Hugging Face name")
     vocab_size: int | None = setting(None, "the largest vocabulary; unset: 8192 for bpe, no limit for word", least=3)
     min_count: int | None = setting(None, "the fewest occurrences for a word or merge to be kept", least=1)
     vocab: str | None = setting(None, "a fixed lexicon for the word tokenizer, a word on each line")
@@ -88,6 +88,9 @@ class ModelConfig(Section):
     inner_width: int | None = identity(None, "channels that a mixer gives; unset: width", least=1, most=MOST_CHANNELS)
     embedding_width: int | None = identity(None, "unset: the width", least=1, most=MOST_CHANNELS)
     blocks: list[BlockConfig] | None = identity(None, "explicit blocks, in place of depth, kernel and dilations")
+    feed_forward: float | None = identity(
+        None, "a gated layer of so many times the width after each block", above=0, most=64
+    )
     projection: bool = identity(True, "end each block with a linear map to the width")
     norm: Literal["rms", "none"] = identity("rms", "normalisation before each block and before the head")
     weight_norm: bool = identity(False, "weight normalisation in the blocks")
@@ -95,6 +98,9 @@ class ModelConfig(Section):
     residual_scale: float = identity(1.0, "factor on each residual sum", above=0)
     long_kernel: int | None = identity(
         None, "taps of a convolution from embedding to head", least=2, most=MOST_POSITIONS
+    )
+    ngrams: list[int] | None = identity(
+        None, "rows of hashed embeddings for bigrams, trigrams, ...: [65536]", least=1, most=1 << 26
     )
     token_memory: bool = identity(False, "blend each embedding with the token's output in an earlier period")
     memory_period: int = identity(32, "tokens in a period of the token memory", least=1)
@@ -132,6 +138,9 @@ class ModelConfig(Section):
             ),
             "model.blocks gives every layer's shape: unset model.depth, kernel, inner_width and dilations.": (
                 self.blocks and (self.inner_width or self.dilations or (self.depth, self.kernel) != default_shape)
+            ),
+            "model.feed_forward needs model.projection, which takes its channels back to the width.": (
+                self.feed_forward and not self.projection
             ),
             "model.token_memory reaches across lines, which model.sentence_level forbids. Choose one.": (
                 memory and self.sentence_level
@@ -174,13 +183,14 @@ class ModelConfig(Section):
 
 @dataclass(frozen=True)
 class MixerSettings(ModelConfig):
-    """What a mixer is given: the model's settings, with the kernel and the dilation of its own layer."""
+    """What a mixer is given: the model's settings, its own layer's kernel and dilation, and the training window."""
 
     dilation: int = 1
+    window: int = 128
 
     @classmethod
-    def of(cls, model: ModelConfig, layer: LayerConfig) -> "MixerSettings":
-        values: dict[str, Any] = vars(model) | {"kernel": layer.kernel, "dilation": layer.dilation}
+    def of(cls, model: ModelConfig, layer: LayerConfig, window: int) -> "MixerSettings":
+        values: dict[str, Any] = vars(model) | {"kernel": layer.kernel, "dilation": layer.dilation, "window": window}
         return cls(**values)
 
     def check(self) -> None:
@@ -207,9 +217,12 @@ def _from_data(kind: type[BlockConfig] | type[LayerConfig], data: Any) -> Any:
 @dataclass(frozen=True)
 class OptimConfig(Section):
     prefix = "optim."
-    name: Literal["adamw", "nesterov"] = identity("adamw", "the optimiser")
+    name: Literal["adamw", "nesterov", "muon"] = identity(
+        "adamw", "muon is for the blocks' matrices, with AdamW beside it"
+    )
     lr: float = identity(0.003, "peak learning rate of the blocks", above=0)
     embedding_lr_scale: float = identity(2.5, "factor on the rate of everything outside the blocks", above=0)
+    ngram_lr: float = identity(0.3, "peak learning rate of model.ngrams", above=0)
     momentum: float = identity(0.9, "Nesterov's momentum, or AdamW's first beta", above=0, below=1)
     weight_decay: float = identity(0.1, "on the blocks' matrices; embeddings get twice as much", least=0)
     clip: float | None = identity(1.0, "largest gradient norm; null for no clipping", above=0)

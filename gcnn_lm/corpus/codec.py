@@ -74,6 +74,26 @@ class Codec:
             [self.unknown_id if i == self.end_id else i for i in row] if self.end_id in row else row for row in rows
         ]
 
+    def spans(self, line: str) -> list[tuple[int, int]]:
+        """The characters of each token that `encode_lines` gives."""
+        spans, offset = [], 0
+        for piece in regroup([line], PIECE_CHARACTERS):
+            spans += [
+                (offset + a, offset + b) for a, b in self.tokenizer.encode(piece, add_special_tokens=False).offsets
+            ]
+            offset += len(piece)
+        return spans
+
+    @cached_property
+    def boundaries(self) -> np.ndarray:
+        """For each token, whether it shows that the word before it is over."""
+        word = self.encode_lines(["a"])[0]
+        known = self._decoder.decode(word, skip_special_tokens=False)
+        texts = self._decoder.decode_batch([[*word, token] for token in range(self.size)], skip_special_tokens=False)
+        boundaries = np.array([text[len(known) :][:1].isspace() for text in texts])
+        boundaries[self.end_id] = True
+        return boundaries
+
     def encode(self, text: str) -> np.ndarray:
         return self.join(self.encode_lines(text.split("\n")))
 

@@ -44,8 +44,8 @@ def choose_column(sample: list[Row], name: object, config: DataConfig) -> str:
     return worded[0]
 
 
-def read_cells(rows: Iterable[Row], column: str, name: object, config: DataConfig) -> Iterator[Cell]:
-    """The document in each row."""
+def read_cells(rows: Iterable[Row], column: str, name: object, config: DataConfig, every_row: bool) -> Iterator[Cell]:
+    """The document in each row that has one, or else in `every_row`."""
     if fold(column) not in wanted_columns(config):
         rows = _without_rivals(rows, column, name, RULES[config.rules].strict)
     for number, row in enumerate(rows, start=1):
@@ -57,11 +57,11 @@ def read_cells(rows: Iterable[Row], column: str, name: object, config: DataConfi
             with decoding(f"{name}: row {number} of column '{column}'", config.encoding):
                 cell = cell.decode(config.encoding)
         if fold(column) == IDS_COLUMN or isinstance(cell, list):
-            if ids := _token_ids(cell, f"{name}: row {number} of column '{column}'"):
+            if (ids := _token_ids(cell, f"{name}: row {number} of column '{column}'")) or every_row:
                 yield ids
         elif isinstance(cell, dict):
             raise UserError(f"{name}: column '{column}' does not hold text. Name another with --data.column.")
-        elif (text := "" if cell is None else str(cell)).strip() or config.keep_empty_rows:
+        elif (text := "" if cell is None else str(cell)).strip() or config.keep_empty_rows or every_row:
             yield as_lines(text)
 
 

@@ -38,7 +38,7 @@ BINARY_SUFFIXES |= {".epub", ".odt", ".pptx", ".webp", ".ckpt", ".pt", ".safeten
 
 def find_splits(config: DataConfig) -> dict[str, list[Path]]:
     """The local files of each split that has any."""
-    named = {split: _text_files(Path(path).expanduser()) for split in SPLITS if (path := getattr(config, split))}
+    named = {split: text_files(Path(path).expanduser()) for split in SPLITS if (path := getattr(config, split))}
     own_files = [Path(name).expanduser() for name in (config.vocab, config.tokenizer) if name]
     if "train" in named:  # its folder may hold the held-out files too
         named["train"] = _without(named["train"], [*named.get("valid", []), *named.get("test", []), *own_files])
@@ -48,7 +48,7 @@ def find_splits(config: DataConfig) -> dict[str, list[Path]]:
         if not config.path:
             raise UserError("no corpus is set. Pass --data.path with a folder of train, valid and test files.")
         root = _builtin_folder() if config.path == BUILTIN_CORPUS else Path(config.path).expanduser()
-        files = _without(_text_files(root), [*(path for paths in named.values() for path in paths), *own_files])
+        files = _without(text_files(root), [*(path for paths in named.values() for path in paths), *own_files])
         found = _sort(root, files, set(named), RULES[config.rules].strict) if root.is_dir() else {"train": files}
     splits = {split: paths for split in SPLITS if (paths := (found | named).get(split))}
     if "train" not in splits:
@@ -109,7 +109,7 @@ def _is_binary(path: Path) -> bool:
     return suffix in BINARY_SUFFIXES or mimetypes.types_map.get(suffix, "").startswith(("image", "audio", "video"))
 
 
-def _text_files(root: Path) -> list[Path]:
+def text_files(root: Path) -> list[Path]:
     if not root.exists():
         raise UserError(f"{root} does not exist. Check the path.")
     if root.is_file():

@@ -28,7 +28,13 @@ def is_hub_name(name: str | None) -> bool:
     if not name or name == BUILTIN_CORPUS or not re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?", name):
         return False
     path = Path(name)
-    return not Path(path.parts[0]).exists() and format_suffix(path) not in {".txt", ".tokens", ".md", *TABLE_READERS}
+    return not Path(path.parts[0]).exists() and format_suffix(path) not in {
+        ".txt",
+        ".tokens",
+        ".md",
+        ".model",
+        *TABLE_READERS,
+    }
 
 
 @contextmanager

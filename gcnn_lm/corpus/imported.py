@@ -8,6 +8,7 @@ from tokenizers import Tokenizer
 
 from gcnn_lm.corpus.codec import END, FOREIGN_ENDS, Codec
 from gcnn_lm.corpus.hub import asking_the_hub, is_hub_name
+from gcnn_lm.corpus.sentencepiece_model import convert_sentencepiece
 from gcnn_lm.files import reading
 
 
@@ -19,6 +20,8 @@ def import_codec(name: str) -> Codec:
             name = huggingface_hub.hf_hub_download(name, "tokenizer.json")
     path = Path(name).expanduser()
     path = path / "tokenizer.json" if path.is_dir() else path
+    if path.suffix.lower() == ".model":
+        return Codec(convert_sentencepiece(path))
     with reading(path):
         text = path.read_text(encoding="utf-8-sig")
         codec = Codec(Tokenizer.from_str(text))

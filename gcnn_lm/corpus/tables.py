@@ -20,8 +20,12 @@ USUAL_NAMES = {"sentence", "content", "body", "document", "paragraph", "article"
 Notes = Counter[str]  # what a reader chose or left out, and how often
 
 
+class JsonNumber(str):
+    """It stays as it was typed, since it may be the text."""
+
+
 def _json_rows(path: Path, config: DataConfig, notes: Notes) -> Iterator[Row]:
-    parse = json.JSONDecoder(parse_int=str, parse_float=str).decode  # numbers stay as they were typed
+    parse = json.JSONDecoder(parse_int=JsonNumber, parse_float=JsonNumber).decode
     with open_text(path, config.encoding) as file:
         filled = ((number, line) for number, line in enumerate(file, start=1) if line.strip())
         for index, (number, line) in enumerate(filled):

@@ -56,15 +56,15 @@ def _encoded_pieces(spool: Spool, codec: Codec, action: str) -> Iterator[tuple[n
     with progress_bar(action, spool.size) as bar:
         for piece in spool.pieces():
             if spool.holds_ids:
-                ids = _parse_ids(piece, codec)
+                ids = checked_ids([[int(field) for field in line.split()] for line in piece.split("\n")], codec)
                 yield ids, codec.decode(ids)
             else:
                 yield codec.encode(piece), piece
             bar.update(len(piece))
 
 
-def _parse_ids(piece: str, codec: Codec) -> np.ndarray:
-    rows = [[int(field) for field in line.split()] for line in piece.split("\n")]
+def checked_ids(rows: list[list[int]], codec: Codec) -> np.ndarray:
+    """The rows, with an end token between each two."""
     for row in rows:
         if row and (min(row) < 0 or max(row) >= codec.size):
             raise UserError(f"the corpus has token ids outside 0 to {codec.size - 1}. Check --data.tokenizer.")

@@ -16,6 +16,7 @@ from gcnn_lm.model.block import Block
 from gcnn_lm.model.gated_unit import GatedUnit
 from gcnn_lm.model.hardware import evaluating_in, upload
 from gcnn_lm.model.language_model import LanguageModel
+from gcnn_lm.model.mixers.pool import ForgetGate
 
 SAMPLE_TOKENS = 1024
 FLAT_SLOPE = 0.1  # of an activation's full slope; below it the activation is saturated
@@ -63,10 +64,12 @@ def diagnose(model: LanguageModel, sample: np.ndarray) -> dict[str, Any]:
             "weight_grad_rms": weight_norm / math.sqrt(weights) if weights else None,
             "input_grad_norm": _norm(grads["inputs"]),
             **dict.fromkeys(GATE_FIGURES),
+            "memory_length": _memory_length(layer, calls),
             "residual_gate": _residual_share(block, calls) if layer is block.layers[-1] else None,
         }
         if unit := _gated_unit(layer, calls):
-            figures |= _gate_figures(unit.gate, torch.cat(groups["gated"], 1), torch.cat(grads["gated"], 1))
+            parts = len(calls[unit][0].inputs)
+            figures |= _gate_figures(unit.gate, _joined(groups["gated"], parts), _joined(grads["gated"], parts))
         layers.append(figures)
     return {"gradients": layers, "memory_gate": _memory_share(model, calls)}
 
@@ -95,7 +98,7 @@ def _watch(block: Block, layer: nn.Module, calls: Calls) -> dict[str, list[Tenso
     return {
         "weights": [matrix for module in layer.modules() for matrix in _matrices(module)],
         "inputs": [call.inputs[0] for call in calls[block if layer is block.layers[0] else layer]],
-        "gated": [call.inputs[0] for call in calls[unit]] if unit else [],
+        "gated": [half for call in calls[unit] for half in call.inputs] if unit else [],
     }
 
 
@@ -122,6 +125,18 @@ def _norm(tensors: Iterable[Tensor]) -> float:
 def _only_its_norm(grad: Tensor) -> Tensor:
     """A stand-in of the same shape and norm that takes no memory, so that the layers' gradients do not pile up."""
     return grad.new_tensor(_norm([grad]) / grad.numel() ** 0.5).expand_as(grad)
+
+
+def _joined(tensors: list[Tensor], parts: int) -> Tensor:
+    """(batch, time, value and gate), from calls that each took them in so many parts."""
+    return torch.cat([torch.cat(tensors[part::parts], dim=1) for part in range(parts)], dim=-1)
+
+
+@torch.no_grad()
+def _memory_length(layer: nn.Module, calls: Calls) -> float | None:
+    """1 / (1 − f) at each head's mean f, in tokens: the geometric mean over the heads."""
+    outputs = [call.output for gate in layer.modules() if isinstance(gate, ForgetGate) for call in calls[gate]]
+    return float((-torch.cat(outputs, 1).expm1()).mean((0, 1)).log().mean().neg().exp()) if outputs else None
 
 
 def _gate_figures(gate: Gate, outputs: Tensor, grads: Tensor) -> dict[str, float | None]:

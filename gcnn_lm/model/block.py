@@ -21,7 +21,7 @@ def make_norm(config: ModelConfig, width: int, gain: float | None = None) -> nn.
 
 
 class Block(nn.Module):
-    def __init__(self, inputs: int, layers: list[LayerConfig], config: ModelConfig) -> None:
+    def __init__(self, inputs: int, layers: list[LayerConfig], config: ModelConfig, window: int) -> None:
         super().__init__()
         self.residual, self.residual_scale = config.residual, config.residual_scale
         self.norm = make_norm(config, inputs)
@@ -29,7 +29,7 @@ class Block(nn.Module):
         self.layers = nn.ModuleList()
         width = inputs
         for layer in layers:
-            self.layers.append(build_mixer(width, layer.channels, MixerSettings.of(config, layer)))
+            self.layers.append(build_mixer(width, layer.channels, MixerSettings.of(config, layer, window)))
             width = layer.channels
         self.outputs = config.width if config.projection else width
         # A zero projection makes the block start as the identity. Any other join, or weight norm, needs a signal.

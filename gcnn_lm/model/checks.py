@@ -18,7 +18,7 @@ CUTS = [1, 2, 19, 64]
 
 def refuse_idle_settings(config: ModelConfig) -> None:
     has_own_widths = config.embedding_width and (config.blocks or config.inner_width) and not config.projection
-    unused = set(MIXER_SETTINGS) - set(settings_used(config.kind))
+    unused = set(MIXER_SETTINGS) - {*settings_used(config.kind), *(["gate"] if config.feed_forward else [])}
     reasons = {
         **dict.fromkeys(sorted(unused), f"with model.kind {config.kind}"),
         "residual_scale": config.residual != "add" and f"with model.residual {config.residual}",
@@ -40,7 +40,7 @@ def probe_plugins(config: ModelConfig) -> None:
         with torch.random.fork_rng(devices=[]), torch.no_grad():
             torch.default_generator.manual_seed(0)
             layer = config.stack[0][0]
-            mixer = build_mixer(config.input_width, layer.channels, MixerSettings.of(config, layer))
+            mixer = build_mixer(config.input_width, layer.channels, MixerSettings.of(config, layer, POSITIONS // 2))
             for parameter in mixer.parameters():
                 parameter.add_(torch.randn_like(parameter), alpha=0.5 / math.prod(parameter.shape[1:]) ** 0.5)
             fault = _fault(mixer, torch.randn(ROWS, POSITIONS, config.input_width), layer.channels, config)

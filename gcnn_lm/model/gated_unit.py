@@ -20,8 +20,9 @@ class GatedUnit(nn.Module):
         self.name, self.gate = name, find_gate(name)
         self.halves, self.gain = self.gate.halves, self.gate.gain
 
-    def forward(self, x: Tensor) -> Tensor:
-        return self.gate(x)
+    def forward(self, *halves: Tensor) -> Tensor:
+        """Takes the value and the gate apart, too."""
+        return self.gate(*halves)
 
     def __reduce__(self) -> tuple[type, tuple[str]]:
         return GatedUnit, (self.name,)  # a lambda cannot be pickled

@@ -1,7 +1,9 @@
 """Embedding, a stack of blocks and a head, with one stateful forward pass."""
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -9,13 +11,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from gcnn_lm.config import ModelConfig
+from gcnn_lm.config import LayerConfig, ModelConfig
 from gcnn_lm.model.block import Block, make_norm
 from gcnn_lm.model.dense import Dense
 from gcnn_lm.model.heads import AdaptiveSoftmax, FullSoftmax, Head, Route
 from gcnn_lm.model.kernels.dropout import Dropout
 from gcnn_lm.model.lines import line_positions
 from gcnn_lm.model.long_kernel import LongKernel
+from gcnn_lm.model.ngrams import NgramEmbedding
 from gcnn_lm.model.state import State
 from gcnn_lm.model.token_memory import TokenMemory
 
@@ -41,11 +44,15 @@ class LanguageModel(nn.Module):
         )
         self.embedding = None if tied else nn.Parameter(torch.empty(vocab_size, width).normal_(std=deviation))
         self.input_norm = make_norm(config, width)
+        self.ngrams = NgramEmbedding(config.ngrams, width, end_id) if config.ngrams else None
         self.input_dropout = Dropout(config.embedding_dropout)
         self.token_memory = TokenMemory(width, config.memory_period, window) if config.token_memory else None
         self.blocks = nn.ModuleList()
         for layers in config.stack:
-            self.blocks.append(block := Block(width, layers, config))
+            self.blocks.append(block := Block(width, layers, config, window))
+            if config.feed_forward:  # which is a gated convolution with one tap
+                layer = LayerConfig(kernel=1, channels=math.ceil(config.feed_forward * config.width))
+                self.blocks.append(block := Block(block.outputs, [layer], replace(config, kind="conv"), window))
             width = block.outputs
         self.to_head = nn.Identity() if width == head_width else Dense(width, head_width)
         self.output_norm = make_norm(config, head_width, gain=0.5)
@@ -60,13 +67,26 @@ class LanguageModel(nn.Module):
             return self._run_stack(tokens, embedded, state)
         return self.token_memory.run(self._run_stack, tokens, embedded, state)
 
+    def initial_state(self, batch: int) -> State:
+        """What `None` stands for, with every tensor at the size that it keeps. Each mixer must have one."""
+        ids, width = torch.zeros(batch, 1, dtype=torch.int64, device=self.device), self.config.input_width
+        return State(
+            pasts=[[mixer.initial_state(batch) for mixer in block.layers] for block in self.blocks],  # type: ignore[union-attr]
+            line_position=ids - 1 if self.config.sentence_level else None,
+            long_past=None if self.long is None else self.long.gain.new_zeros(batch, self.long.kernel - 1, width),
+            ngram_past=None if self.ngrams is None else ids.repeat(1, len(self.ngrams.rows)) + self.end_id,
+        )
+
     def loss(self, tokens: Tensor, route: Route) -> Tensor:
         """The mean over windows that each start with no context. `route` is the head's, of their targets."""
         return self.head.loss(self(tokens)[0].flatten(0, 1), route) / tokens.numel()
 
     def _run_stack(self, tokens: Tensor, embedded: Tensor, state: State) -> tuple[Tensor, State]:
         line_position = line_positions(tokens, self.end_id, state.line_position) if self.config.sentence_level else None
-        x, pasts, long_past = embedded, [], None
+        x, pasts, long_past, ngram_past = embedded, [], None, None
+        if self.ngrams is not None:
+            ngrams, ngram_past = self.ngrams(tokens, state.ngram_past, line_position)
+            x = x + ngrams
         for index, block in enumerate(self.blocks):
             x, block_pasts = block(x, state.pasts[index] if state.pasts else None, line_position)
             pasts.append(block_pasts)
@@ -74,7 +94,8 @@ class LanguageModel(nn.Module):
         if self.long is not None:
             recent, long_past = self.long(embedded, hidden, state.long_past, line_position)
             hidden = hidden + recent
-        return hidden, State(pasts, None if line_position is None else line_position[:, -1:], state.memory, long_past)
+        last_position = None if line_position is None else line_position[:, -1:]
+        return hidden, State(pasts, last_position, state.memory, long_past, ngram_past)
 
     @property
     def device(self) -> torch.device:
@@ -93,7 +114,9 @@ class LanguageModel(nn.Module):
     def receptive_field(self) -> int | None:
         """How many tokens one prediction can see; None where the stack sets no limit."""
         reaches: list[Any] = [getattr(mixer, "reach", None) for mixer in self.mixers]
-        return None if self.token_memory or None in reaches else max(1 + sum(reaches), self.config.long_kernel or 1)
+        if self.token_memory or None in reaches:
+            return None
+        return max(1 + sum(reaches) + len(self.config.ngrams or []), self.config.long_kernel or 1)
 
     @property
     def context_to_train(self) -> int:

@@ -11,7 +11,8 @@ def line_positions(tokens: Tensor, end_id: int, before: Tensor | None) -> Tensor
     """
     time = torch.arange(tokens.shape[1], device=tokens.device)
     earlier_start = torch.zeros_like(tokens[:, :1]) if before is None else -1 - before
-    return time - torch.where(tokens == end_id, time, earlier_start).cummax(dim=1).values
+    starts = torch.where(tokens == end_id, time, earlier_start)
+    return time - (starts if tokens.shape[1] == 1 else starts.cummax(dim=1).values)  # ONNX has no cummax
 
 
 def within_line(lags: Tensor | int, line_position: Tensor) -> Tensor:

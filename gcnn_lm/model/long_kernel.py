@@ -36,7 +36,7 @@ class LongKernel(nn.Module):
             band = self._taps(lags.to(x.dtype))  # (outputs, inputs) in time: one product does every channel
             if line_position is not None:
                 band = band * within_line(lags, line_position[:, start - earlier : stop - earlier])
-            tiles.append(torch.bmm(band.expand(len(x), -1, -1), x[:, first:stop]))
+            tiles.append(torch.bmm(band.expand(x.shape[0], -1, -1), x[:, first:stop]))
         y = self.resize(torch.cat(tiles, dim=1)) * self.gain * self.output_gate(hidden).sigmoid()
         return y, x[:, max(0, x.shape[1] - self.kernel + 1) :]
 

@@ -15,16 +15,21 @@ class State(NamedTuple):
     line_position: Tensor | None = None
     memory: Past | None = None
     long_past: Tensor | None = None
+    ngram_past: Tensor | None = None
+    cache: Past | None = None  # the continuous cache's, which the model itself does not read
 
     def select(self, rows: Tensor | list[int]) -> "State":
         """The state of these rows of the batch, in this order. A row may be taken several times."""
         return State(*map_tensors(lambda tensor: tensor[rows], list(self)))
 
+    def tensors(self) -> list[Tensor]:
+        found: list[Tensor] = []
+        map_tensors(found.append, list(self))
+        return found
+
     def size(self) -> int:
         """How many numbers it holds."""
-        tensors: list[Tensor] = []
-        map_tensors(tensors.append, list(self))
-        return sum(tensor.numel() for tensor in tensors)
+        return sum(tensor.numel() for tensor in self.tensors())
 
 
 def map_tensors(function: Callable[[Tensor], Any], nested: Any) -> Any:

@@ -11,8 +11,9 @@ from filelock import FileLock
 from gcnn_lm.errors import UserError
 from gcnn_lm.files import read_json, value_hash, writing_to
 
-FORMAT_VERSION = 2  # format 1 does not state its data.rules, which are the first
+FORMAT_VERSION = 2  # format 1 follows the first data.rules, and matches sizes over all of its arms
 PLAN_KEYS = ("format_version", "name", "baseline", "match", "rate_factors", "seeds", "arms")
+REPORT_FILES = ("results.csv", "curves.csv", "gradients.csv", "results.md", "results.tex", "report.html", "figures")
 RESULT = "result.json"  # in a cell's run folder, once the cell is done
 
 
@@ -24,7 +25,7 @@ class SweepFolder:
     def plan(self) -> dict[str, Any]:
         if not self.plan_path.exists():
             raise UserError(f"{self.path} holds no sweep. Name the --out folder of `gcnn-lm sweep`.")
-        return {"rules": 1} | read_json(self.plan_path, PLAN_KEYS, FORMAT_VERSION)
+        return {"rules": 1, "match_within": []} | read_json(self.plan_path, PLAN_KEYS, FORMAT_VERSION)
 
     @contextmanager
     def lock(self) -> Iterator[None]:

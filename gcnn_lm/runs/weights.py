@@ -16,7 +16,7 @@ from torch import Tensor
 from gcnn_lm.config.fields import plain
 from gcnn_lm.corpus.codec import Codec
 from gcnn_lm.errors import UserError
-from gcnn_lm.files import file_hash, reading, replacing, to_json, write_json, write_text
+from gcnn_lm.files import file_hash, read_json, reading, replacing, to_json, write_json, write_text
 from gcnn_lm.model.language_model import LanguageModel
 from gcnn_lm.runs.model_folder import FORMAT_VERSION, SHAPE, WEIGHTS, find_model, read_description, require_trust
 
@@ -74,6 +74,17 @@ def _metadata(folder: Path) -> dict[str, str]:
 def read_record(folder: Path) -> dict[str, Any]:
     with reading(folder / WEIGHTS):
         return json.loads(_metadata(folder)["record"])
+
+
+def save_cache_numbers(folder: Path, numbers: dict[str, float]) -> None:
+    write_json(folder / "cache.json", {"step": read_record(folder)["step"], **numbers})
+
+
+def read_cache_numbers(folder: Path) -> dict[str, float]:
+    """Empty if none were chosen for the weights that the folder now holds."""
+    keys = ("sharpness", "share")
+    stored = read_json(path, ("step", *keys)) if (path := folder / "cache.json").exists() else None
+    return {key: stored[key] for key in keys} if stored and stored["step"] == read_record(folder)["step"] else {}
 
 
 def load_weights(folder: Path, model: LanguageModel) -> None:

@@ -13,12 +13,13 @@ from gcnn_lm.config import Config
 from gcnn_lm.config.budget import Budget
 from gcnn_lm.corpus.prepared import Corpus
 from gcnn_lm.errors import Diverged, Stopped, out_of_memory
+from gcnn_lm.inference.cache_tuning import tune_cache
 from gcnn_lm.inference.perplexity import perplexity
 from gcnn_lm.model.hardware import choose_device, choose_precision, describe_hardware, using_threads
 from gcnn_lm.runs.checkpoint import read_checkpoint
 from gcnn_lm.runs.metrics import MetricsFile
 from gcnn_lm.runs.run_folder import RunFolder, locked
-from gcnn_lm.runs.weights import load_model, load_weights
+from gcnn_lm.runs.weights import load_model, load_weights, save_cache_numbers
 from gcnn_lm.training import memory
 from gcnn_lm.training.callbacks.best_model import KeepBestModel
 from gcnn_lm.training.callbacks.clock import RestartClock, TrainingClock
@@ -144,12 +145,12 @@ class _Job:
         self.loggers = open_loggers(config, self.run, step, self.corpus.split("valid").tokens, self.resources)
 
     def _finish(self, module: LanguageModelModule, whole: HeldOutPieces) -> None:
-        """Scores the model that is kept on all of the validation split."""
+        """Scores the model that is kept on all of the validation split, and chooses the numbers of its cache."""
         record = self.best.record()
-        loss = record["valid_loss"]
-        if record.get("valid_sample") != whole.name:
-            load_weights(self.run.model, module.model)
-            loss = mean_loss(module.model.to(self.device), whole)
+        load_weights(self.run.model, model := module.model.to(self.device))
+        loss = record["valid_loss"] if record.get("valid_sample") == whole.name else mean_loss(model, whole)
+        most_tokens = self.config.train.valid_tokens
+        from_leader(lambda: save_cache_numbers(self.run.model, tune_cache(model, whole.split.stream, most_tokens)))
         best = {"best_step": record["step"], "valid_loss": loss, "valid_perplexity": perplexity(loss)}
         from_leader(lambda: self.run.update_summary(status="finished", **best, valid_tokens=whole.tokens))
 

@@ -20,7 +20,7 @@ PROBED_TOKENS = 64
 def require_room_for_weights(config: Config, vocab_size: int, device: torch.device, ranks: int) -> int:
     """Returns the bytes that the host's ranks need for weights, and for gradients and the optimiser on a CPU."""
     parameters = outline(config.model, vocab_size).sizes()["parameters"]
-    copies = 1 if device.type == "cuda" else {"adamw": 4, "nesterov": 3}[config.optim.name]
+    copies = 1 if device.type == "cuda" else 4 if config.optim.name == "adamw" else 3
     needed = 4 * copies * parameters * ranks
     _require(needed, f"a model of {parameters:,} parameters", "Lower --model.width or --model.depth.")
     return needed

@@ -74,6 +74,8 @@ class LanguageModelModule(LightningModule):
         self.budget_steps = trainer.estimated_stepping_batches
         batches_per_step = trainer.accumulate_grad_batches * trainer.world_size
         self.compiled = compiled_loss(self.model, self.settings.train.compile, batches_per_step)
+        if self.model.ngrams is not None:  # a GPU would wait to count the rows, and NCCL takes no sparse gradient
+            self.model.ngrams.sparse = self.device.type == "cpu" and trainer.world_size == 1 and not self.compiled
         self._pad = FixedSizes() if self.compiled else no_padding
         if self.compiled and isinstance(trainer.train_dataloader, TrainingBatches):
             for batch in trainer.train_dataloader.typical():  # so that the sizes are settled before they are compiled
@@ -94,15 +96,17 @@ class LanguageModelModule(LightningModule):
         self, optimizer: Optimizer, gradient_clip_val: float | None = None, gradient_clip_algorithm: str | None = None
     ) -> None:
         """Lightning's own clipping refuses a fused optimiser, and leaves its gradients scaled under fp16."""
-        if scaler := getattr(self.trainer.precision_plugin, "scaler", None):
+        scaler = getattr(self.trainer.precision_plugin, "scaler", None)
+        if scaler and getattr(optimizer, "_step_supports_amp_scaling", False):
             scaler.unscale_(optimizer)
-        parameters = [parameter for parameter in self.parameters() if parameter.grad is not None]
-        norm = torch.nn.utils.get_total_norm([p.grad for p in parameters if p.grad is not None])
+        grads = [_stored_values(parameter) for parameter in self.parameters() if parameter.grad is not None]
+        norm = torch.nn.utils.get_total_norm(grads)
         limit = (self.settings.optim.clip if gradient_clip_val is None else gradient_clip_val) or math.inf
         if limit < math.inf and gradient_clip_val and gradient_clip_algorithm == "value":
-            torch.nn.utils.clip_grad_value_(parameters, limit)
-        elif limit < math.inf:
-            torch.nn.utils.clip_grads_with_norm_(parameters, limit, norm)
+            for grad in grads:
+                grad.clamp_(-limit, limit)
+        elif limit < math.inf:  # torch's own clipping takes no sparse gradient
+            torch._foreach_mul_(grads, (limit / (norm + 1e-6)).clamp_max(1))
         is_skipped = ~norm.isfinite() & (scaler is not None)  # the scaler tries a smaller scale
         norm = norm.masked_fill(is_skipped, 0)
         self.step_figures = torch.stack([torch.stack(self._losses).mean(), norm, norm > limit, is_skipped]).float()
@@ -193,6 +197,14 @@ class LanguageModelModule(LightningModule):
         module.on_load_checkpoint(content)
         module.load_state_dict(content["state_dict"], strict is not False)
         return module.to(map_location or "cpu")
+
+
+def _stored_values(parameter: Any) -> Tensor:
+    """Of its gradient."""
+    if parameter.grad.is_sparse:
+        parameter.grad = parameter.grad.coalesce()
+        return parameter.grad.values()
+    return parameter.grad
 
 
 def _stored_codec(checkpoint: dict[str, Any]) -> Codec:

@@ -75,12 +75,9 @@ class MeanLoss:
         with evaluating_in("fp32", model.device):
             if not piece.continues:
                 self.state = state_after(model, piece.stream[_context_start(model, piece) : piece.start])
-            for log_probs, state in stream_log_probs(model, piece.stream[piece.start : piece.stop + 1], self.state):
-                self.nats, self.tokens, self.state = (
-                    self.nats + summed_nats(log_probs),
-                    self.tokens + len(log_probs),
-                    state,
-                )
+            for scored in stream_log_probs(model, piece.stream[piece.start : piece.stop + 1], self.state):
+                self.nats, self.tokens = self.nats + summed_nats(scored.own), self.tokens + len(scored.own)
+                self.state = scored.state
 
     def result(self) -> tuple[float, int]:
         """The mean loss and the number of tokens. Every rank must ask."""

@@ -64,13 +64,14 @@ def softmax_gradient(logits: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
         is_label = torch.arange(logits.shape[1], device=logits.device) == labels
         gradient = torch.where(labels == PADDING, 0, log_probs.exp() - is_label.to(dtype))
         return -torch.where(is_label, log_probs, 0).sum(), gradient.to(logits.dtype)
-    in_place = logits.is_cpu and logits.dtype == dtype  # spares the cache
+    # This spares the cache. In bf16 the softmax still sums in fp32, and its result is rounded as the gradient would be.
+    in_place = logits.is_cpu and logits.dtype != torch.float16
     probs = torch.softmax(logits, -1, out=logits) if in_place else logits.softmax(-1, dtype=dtype)
     is_padding, labels = labels == PADDING, labels.clamp_min(0)
-    label_probs = probs.gather(1, labels)
+    label_probs = probs.gather(1, labels).to(dtype)
     # The floor caps a token's reported loss at 87 nats and saves a second exponential. The gradient stays exact.
     loss = -label_probs.clamp_min(torch.finfo(probs.dtype).tiny).log().masked_fill(is_padding, 0).sum()
-    gradient = probs.scatter_(1, labels, label_probs - 1).to(logits.dtype)
+    gradient = probs.scatter_(1, labels, (label_probs - 1).to(probs.dtype)).to(logits.dtype)
     return loss, gradient if logits.is_cpu and not is_padding.any() else gradient.masked_fill_(is_padding, 0)
 
 

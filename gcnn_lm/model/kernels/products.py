@@ -27,7 +27,7 @@ def convolve(padded: Tensor, layer: Any, line_position: Tensor | None) -> Tensor
     if line_position is None and layer.training and winograd.pays(padded[:, reach:], len(lags), dilation):
         return winograd.convolve(padded, lambda: layer.weight, layer.bias, dilation)
     if line_position is None and time == 1:  # the taps already lie in order
-        return linear(padded[:, ::dilation].reshape(len(padded), 1, -1), layer.weight, layer.bias)
+        return linear(padded[:, ::dilation].flatten(1)[:, None], layer.weight, layer.bias)
     taps = [padded[:, reach - lag :][:, :time] for lag in lags]
     if line_position is not None:
         taps = [tap * within_line(lag, line_position) for tap, lag in zip(taps, lags, strict=True)]

@@ -10,6 +10,7 @@ also say how far back it sees (`reach`), which settings it heeds (`uses`), and t
 import inspect
 from typing import Any
 
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from gcnn_lm.config.settings import MixerSettings
@@ -40,3 +41,14 @@ def build_mixer(inputs: int, outputs: int, settings: MixerSettings) -> nn.Module
 def settings_used(kind: str) -> tuple[str, ...]:
     mixer = find_mixer(kind)
     return getattr(mixer, "uses", MIXER_SETTINGS if takes(mixer, "settings") else ("weight_norm",))
+
+
+def split_heads(x: Tensor, heads: int) -> Tensor:
+    """(..., channels) to (..., heads, each one's channels). Zeros fill the last head, so that any width works."""
+    spare = -x.shape[-1] % heads
+    return (F.pad(x, (0, spare)) if spare else x).unflatten(-1, (heads, -1))
+
+
+def join_heads(x: Tensor, channels: int) -> Tensor:
+    joined = x.flatten(-2)
+    return joined if joined.shape[-1] == channels else joined[..., :channels]

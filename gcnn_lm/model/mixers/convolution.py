@@ -27,7 +27,7 @@ class GatedConvolution(nn.Module):
         return (self.convolution.bias.new_zeros(batch, self.reach, self.inputs),)
 
     def forward(self, x: Tensor, past: Past | None, line_position: Tensor | None = None) -> tuple[Tensor, Past]:
-        (earlier,), dtype = past or self.initial_state(len(x)), product_dtype(x)
+        (earlier,), dtype = past or self.initial_state(x.shape[0]), product_dtype(x)
         padded = torch.cat([earlier.to(dtype), x.to(dtype)], dim=1)  # cast before it is copied for each tap
         value_and_gate = self.convolution(padded, line_position)
         return self.unit(value_and_gate), (padded[:, x.shape[1] :],)

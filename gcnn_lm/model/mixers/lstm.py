@@ -25,7 +25,9 @@ class Lstm(nn.Module):
 
     def forward(self, x: Tensor, past: Past | None, line_position: Tensor | None = None) -> tuple[Tensor, Past]:
         past = past or self.initial_state(len(x))
-        return self._run(x, past) if line_position is None else self._run_each_line(x, past, line_position == 0)
+        if line_position is not None and x.shape[1] > 1:
+            return self._run_each_line(x, past, line_position == 0)
+        return self._run(x, past if line_position is None else tuple(part * (line_position > 0) for part in past))
 
     def _run(self, x: Tensor | rnn.PackedSequence, past: Past) -> tuple[Tensor, Past]:
         # Under autocast the LSTM fails on many CPUs, and cuDNN's may take fp16, whose gradients underflow.

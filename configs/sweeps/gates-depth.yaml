@@ -1,0 +1,15 @@
+# Which gate at which depth, in today's block and in plain layers. About 2 hours on 2 cores, on a corpus of 1M tokens or more.
+settings:
+  data: {vocab_size: 4096}
+  model: {width: 64, kernel: 3, dropout: 0, embedding_dropout: 0}
+  optim: {warmup_steps: 50}
+  train: {max_steps: 1000, batch_size: 16, window: 96, softmax_samples: 768, valid_every: 200, valid_tokens: 8192}
+  log: {diagnostics_every: 100}
+arms:
+  residual: {optim.lr: 0.004}
+  plain: {model.residual: none, model.norm: none, optim.lr: 0.001}
+grid:
+  model.gate: [glu, gtu, tanh, relu]
+  model.depth: [2, 6, 18]
+match_within: [model.depth]
+seeds: [1, 2, 3]
