@@ -134,7 +134,8 @@ def test_a_dry_run_prints_the_cost_and_writes_nothing(tmp_path, corpus, command)
         ({"grid": {"train.max_seconds": [1]}}, "time budget"),
         ({"arms": ARMS, "seeds": [1, 1]}, "twice"),
         ({"arms": ARMS, "baseline": "gtu"}, "unknown baseline"),
-        ({"grid": {"model.depth": [1, 40]}}, "cannot be matched"),
+        ({"grid": {"model.depth": [1, 40]}, "match": "parameters"}, "cannot be matched"),
+        ({"grid": {"model.depth": [1, 2]}, "match_within": ["depth"]}, "does not vary"),
         ({"grid": {"model.gate": ["glu", "relu"], "model.projection": [False]}}, "cannot be matched"),
     ],
 )

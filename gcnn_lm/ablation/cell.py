@@ -29,5 +29,6 @@ def run_cell(config: Config, is_final: bool) -> dict[str, Any]:
         if is_final:
             device = "cpu" if config.train.devices == "cpu" else "auto"
             result["test"] = evaluate(TrainedModel(folder.path, device, trust_code=True), "test")
-    write_json(folder.path / RESULT, result | {"wall_seconds": time.monotonic() - start})
+    result["wall_seconds"] = time.monotonic() - start
+    write_json(folder.path / RESULT, result)
     return result

@@ -102,7 +102,9 @@ class _CrossEntropy(torch.autograd.Function):
 
 def cross_entropy(choice: Choice) -> Tensor:
     """The summed loss, for training. With no rows it is zero, and so are the gradients."""
-    if not choice.features.is_cpu and (spare := -len(choice.weight) % ALIGNMENT):  # classes that are never chosen
+    # In bf16 a CPU builds a kernel for each new shape, and the size of a sample changes with every step.
+    wants_alignment = not choice.features.is_cpu or product_dtype(choice.features) == torch.bfloat16
+    if wants_alignment and (spare := -len(choice.weight) % ALIGNMENT):  # classes that are never chosen
         weight, bias = F.pad(choice.weight, (0, 0, 0, spare)), F.pad(choice.bias, (0, spare), value=-torch.inf)
         choice = choice._replace(weight=weight, bias=bias)
     return _CrossEntropy.apply(*choice)
