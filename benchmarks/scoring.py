@@ -1,10 +1,11 @@
-"""The speed table of Dauphin et al. (750 lines of 20 tokens; one text of 15,000), and how soon the commands answer."""
+"""The speed table of Dauphin et al. (750 lines of 20 tokens; one text of 15,000), generation, and start-up."""
 
 import argparse
 import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 import gcnn_lm
@@ -14,12 +15,20 @@ from gcnn_lm.model.hardware import tune_process
 
 LSTM = {"model.kind": "lstm"}
 PAPER_LSTM = LSTM | {"model.depth": 1, "model.inner_width": 2048, "model.width": 128, "model.projection": False}
+RIVALS = ("best", "baseline-conv", "baseline-lstm", "baseline-attention")
 MODELS = {
     "`small`": ["small"],
     "LSTM of `small`'s size": ["small", LSTM | {"model.depth": 2, "model.inner_width": 397}],
+    **{f"`{name}`": [name, {"data.tokenizer": "word", "data.vocab_size": None}] for name in RIVALS},
     "`gcnn-8b`": ["gcnn-8b", {"model.sentence_level": False}],
     "LSTM-2048": ["small", PAPER_LSTM | {"model.head": "adaptive", "model.cutoffs": [4000]}],
 }
+
+
+def generating(model, prompt):
+    """Tokens a second, once the prompt has been read."""
+    next(pieces := model.stream(prompt, max_tokens=201, seed=0))
+    return 200 / seconds_of(lambda: list(pieces))
 
 
 def seconds_to_first_line(*command):
@@ -41,16 +50,18 @@ def main():
     with tempfile.TemporaryDirectory() as scratch:
         (valid := Path(scratch, "valid.txt")).write_text(inputs[0][0])
         one_step = {"data.path": options.ptb, "data.valid": valid, "train.max_steps": 1}  # speed ignores the weights
-        common.print_header("Model", "Stack parameters", "750 lines of 20, tokens/s", "One text, tokens/s", "Ratio")
+        titles = ["750 lines of 20", "One text of 15,000", "Generating after 300", "After 3,000"]
+        common.print_header("Model", "Stack parameters", *titles)
         for index, (name, layers) in enumerate(MODELS.items()):
             summary = gcnn_lm.train(*layers, one_step | {"out": Path(scratch, str(index))})
             model = gcnn_lm.load(summary["out"])
             model.score(inputs[0][:100])
-            rounds = [[15_000 / seconds_of(lambda: model.score(x)) for x in inputs] for _ in range(options.rounds)]  # noqa: B023
-            speeds = map(spread, zip(*rounds, strict=True))
-            common.print_row(
-                name, f"{summary['stack_parameters']:,}", *speeds, spread([a / b for a, b in rounds], ".2f")
-            )
+            rounds = [
+                [15_000 / seconds_of(partial(model.score, lines)) for lines in inputs]
+                + [generating(model, " ".join(words[:length])) for length in (300, 3000)]
+                for _ in range(options.rounds)
+            ]
+            common.print_row(name, f"{summary['stack_parameters']:,}", *map(spread, zip(*rounds, strict=True)))
         print()
         common.print_header("Start-up", "Seconds")
         for name, measure in {

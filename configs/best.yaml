@@ -1,14 +1,15 @@
-# The lowest perplexity for a few minutes on 2 cores. docs/training.md has sizes for other budgets and corpora.
+# The lowest perplexity for a few minutes on 2 cores. docs/training.md has settings for other budgets and corpora.
 data: {vocab_size: 4096}
 model:
   kind: pool
   gate: swiglu
   width: 128
-  depth: 2
-  feed_forward: 2
+  inner_width: 256
+  depth: 3
+  kernel: 2
   ngrams: [65536]
   long_kernel: 128
   dropout: 0
   embedding_dropout: 0
 optim: {name: muon, lr: 0.012, embedding_lr_scale: 1, ngram_lr: 0.15, momentum: 0.8}
-train: {max_epochs: 1, batch_size: 12, window: 256, softmax_samples: 1280, valid_every: 1000}
+train: {max_epochs: 1, batch_size: 16, window: 256, softmax_samples: 1536, valid_every: 1000}

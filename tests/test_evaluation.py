@@ -13,12 +13,14 @@ import gcnn_lm
 from gcnn_lm.inference.perplexity import perplexity, stream_log_probs
 
 
-@pytest.mark.parametrize("kind", ["plain", "dilated", "adaptive", "sentences", "token-memory", "lstm"])
+@pytest.mark.parametrize(
+    "kind", ["plain", "dilated", "adaptive", "sentences", "token-memory", "lstm", "pool", "attention"]
+)
 @given(chunk=st.integers(1, 45))
 def test_chunked_evaluation_equals_the_whole(kind, chunk):
     model, stream = random_model(**KINDS[kind]), random_tokens(41, vocabulary=14)
     whole = model.head.log_probs(model(stream[None, :-1])[0][0])[range(40), stream[1:]]
-    assert_close(torch.cat([part for part, _ in stream_log_probs(model, stream.numpy(), chunk=chunk)]), whole)
+    assert_close(torch.cat([part.own for part in stream_log_probs(model, stream.numpy(), chunk=chunk)]), whole)
 
 
 def test_an_overflow_or_no_tokens_has_no_perplexity():

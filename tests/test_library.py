@@ -195,7 +195,8 @@ def state():
     return torch.get_num_threads(), handlers, list(warnings.filters), torch.backends.cudnn.allow_tf32
 
 torch.set_num_threads(3)
-before, ctypes.CDLL = state(), None  # the allocator can be reached only through ctypes
+before, open_library = state(), ctypes.CDLL
+ctypes.CDLL = lambda name, *a, **k: open_library(name, *a, **k) if name else sys.exit("it reached for the allocator")
 import gcnn_lm
 model = gcnn_lm.load(gcnn_lm.train(json.loads(sys.argv[1]))["out"])
 model.score("the s1"), model.generate(max_tokens=2), gcnn_lm.LanguageModelModule, gcnn_lm.SaveOnSignal

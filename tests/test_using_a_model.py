@@ -16,7 +16,7 @@ import gcnn_lm
 from gcnn_lm.config import DataConfig
 from gcnn_lm.corpus.prepare import prepare
 from gcnn_lm.inference.sampling import Sampling
-from gcnn_lm.inference.scoring import line_log_probs
+from gcnn_lm.inference.scoring import Line, LineScorer
 from gcnn_lm.runs.weights import save_model
 
 LINES = ["w1 w2 w3 w1 w2 w4 w1 w9 w1 w3 w2", "", "w5", "w1 w2 zzz", "w5"]
@@ -57,7 +57,7 @@ def test_a_long_context_makes_the_batches_of_short_lines_smaller():
     model, rows = random_model(long_kernel=1024), []
     _, context = model(torch.ones(1, 2000, dtype=torch.int64))
     model.register_forward_pre_hook(lambda _, inputs: rows.append(len(inputs[0])))
-    assert len(line_log_probs(model, [[3]] * 200, context)) == sum(rows) == 200
+    assert len(LineScorer(model, context).log_probs([Line([3])] * 200)) == sum(rows) == 200
     assert max(rows) * 1023 < 100_000  # vectors that are copied at once
 
 

@@ -82,7 +82,7 @@ def lines(facets: dict[str, list[Line]], x: str, y: str, ticked: bool = False) -
         for line in (line for line in every if line.low is not None):
             axes.fill_between(line.x, line.low, line.high, color=line.style["color"], alpha=0.15, linewidth=0)
         axes.set_ylim(*limits)
-        axes.set_title("" if is_single else plain(title, 28), fontsize="medium", y=1, pad=3)
+        axes.set_title("" if is_single else plain(title, 30), fontsize=7.5, y=1, pad=3)
         if has_own_legends:
             box = axes.get_position()
             axes.set_position((box.x0, box.y0, 0.58 * box.width, box.height))
@@ -127,7 +127,7 @@ def heat_maps(maps: dict[str, tuple[list[int], np.ndarray]], what: str) -> Figur
         image = axes.imshow(table.T.clip(lowest), norm=norm, aspect="auto", origin="lower", interpolation="none")
         axes.set_xticks([0, len(steps) - 1], [f"{steps[0]:,}", f"{steps[-1]:,}"])
         axes.set_yticks([0, table.shape[1] - 1])
-        axes.set_title(plain(name, 28), fontsize="medium", y=1, pad=3)
+        axes.set_title(plain(name, 30), fontsize=7.5, y=1, pad=3)
     height = figure.get_figheight()
     bar = figure.add_axes((0.16, 1 - 0.35 / height, 0.81, 0.1 / height))
     figure.colorbar(image, bar, orientation="horizontal")

@@ -85,6 +85,10 @@ class _Painter:
 
     def gradients(self) -> Iterator[Panel]:
         section, maps = "Gradient flow", {}
+        for what in ("weight", "input"):
+            for moment, name, when in ((0, "start", "After warm-up"), (-1, "end", "At the end")):
+                figure = self._by_layer(itemgetter(f"{what}_grad_norm"), f"{what} gradient norm", moment)
+                yield Panel(section, f"{what}-gradient-{name}", f"{when}, at each layer's {what}s.", figure)
         for arm in (arm for arms in self.facets.values() for arm in arms):
             rows = [
                 {step: [layer["input_grad_norm"] for layer in layers] for step, layers in _diagnosed(run).items()}
@@ -94,10 +98,6 @@ class _Painter:
                 maps[arm.name] = steps, np.array([[row[step] for step in steps] for row in rows], dtype=float).mean(0)
         caption = "At each layer's input, at each step that was diagnosed. All maps share one scale."
         yield Panel(section, "gradient-over-time", caption, drawing.heat_maps(maps, "input gradient norm"))
-        for what in ("weight", "input"):
-            for moment, name, when in ((0, "start", "After warm-up"), (-1, "end", "At the end")):
-                figure = self._by_layer(itemgetter(f"{what}_grad_norm"), f"{what} gradient norm", moment)
-                yield Panel(section, f"{what}-gradient-{name}", f"{when}, at each layer's {what}s.", figure)
 
     def gates(self) -> Iterator[Panel]:
         figures: dict[str, tuple[LayerFigure, str, str]] = {

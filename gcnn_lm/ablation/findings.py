@@ -14,6 +14,7 @@ from gcnn_lm.inference.caveats import caveats
 
 WORDING = {"better": "better than", "worse": "worse than", NOT_DISTINGUISHABLE: "not distinguishable from"}
 NO_TEST = "one seed cannot show whether that is more than noise"
+NOT_TESTED = "not tested against"
 MOST_LISTED = 8
 
 
@@ -82,13 +83,15 @@ def _where_it_differs(design: Design, factor: str, level: str, effects: list[Eff
     places: dict[str, list[str]] = defaultdict(list)
     for effect in effects:
         finding = effect.comparison.finding if effect.comparison else ""
-        places[WORDING.get(finding, "not tested against")].append(_named(effect.within))
+        places[WORDING.get(finding, NOT_TESTED)].append(_named(effect.within))
     reference = _named({factor: design.reference[factor]})
-    clauses = [
-        f"{words} {reference} " + ("in every setting" if len(found) == len(effects) else f"at {listed(found)}")
-        for words in [*WORDING.values(), "not tested against"]
-        if (found := places.get(words))
-    ]
+    where = {words: f"at {listed(places[words])}" for words in [*WORDING.values(), NOT_TESTED] if words in places}
+    if len(places[usual := max(places, key=lambda words: len(places[words]))]) == len(effects):
+        where[usual] = "in every setting"
+    elif len(places[usual]) > 2:
+        del where[usual]  # so that it comes last
+        where[usual] = f"in the other {len(places[usual])} settings"
+    clauses = [f"{words} {reference} {place}" for words, place in where.items()]
     return f"{_named({factor: level})} is {'. It is '.join(clauses)}."
 
 

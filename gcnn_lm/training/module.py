@@ -139,9 +139,6 @@ class LanguageModelModule(LightningModule):
         backend = torch.default_generator if self.device.type == "cpu" else torch.get_device_module(self.device)
         backend.manual_seed(int(entropy.generate_state(1)[0]))
 
-    def transfer_batch_to_device(self, batch: Any, device: torch.device, dataloader_idx: int) -> Any:
-        return batch
-
     def on_validation_epoch_start(self) -> None:
         self._held_out = MeanLoss()
 
