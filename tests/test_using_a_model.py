@@ -172,7 +172,8 @@ def test_score_reads_the_text_and_not_its_wrapping(command, run, tmp_path, name,
 def test_lines_have_a_perplexity_and_other_lists_are_refused(run):
     model = gcnn_lm.load(run)
     assert model.perplexity(["the s1", "<s> v1 </s>\n"]) == model.perplexity("the s1\nv1")
-    for call in (lambda: model.score("a", context=["b"]), lambda: model.generate(["a"]), lambda: model.score([1])):
+    assert model.score("s1", context=["the"])[0].logprob == pytest.approx(model.score("s1", context="the")[0].logprob)
+    for call in (lambda: model.score("a", context=["b", "c"]), lambda: model.generate(["a"]), lambda: model.score([1])):
         with pytest.raises(gcnn_lm.UserError, match="must be one string"):
             call()
 
