@@ -19,9 +19,9 @@ from gcnn_lm.corpus.prepare import prepare
 
 BUDGETS = {
     "best": [39, 75, 150, 300],
-    "baseline-lstm": [39, 300],
-    "baseline-conv": [39, 300],
-    "baseline-attention": [39, 300],
+    "baseline-lstm": [300],
+    "baseline-conv": [300],
+    "baseline-attention": [300],
 }
 
 
@@ -35,8 +35,9 @@ def seconds_to_reach(perplexity, points):
     """Between two of our points, on logarithmic axes. Outside them there is only a bound."""
     seconds, perplexities = np.log([(point["train_seconds"], point["valid_perplexity"]) for point in points]).T
     found = np.exp(np.interp(-np.log(perplexity), -perplexities, seconds))
-    bound = "over " if np.log(perplexity) < perplexities.min() else "under " * (np.log(perplexity) > perplexities.max())
-    return f"{bound}{found:.0f}"
+    if not perplexities.min() <= np.log(perplexity) <= perplexities.max():
+        return f"{'over' if np.log(perplexity) < perplexities.min() else 'under'} {found:.0f}"
+    return f"{found:.0f}"
 
 
 def draw(points, kenlm, path):
@@ -45,6 +46,8 @@ def draw(points, kenlm, path):
     for (preset, runs), colour, marker in zip(points.items(), COLOURS, MARKERS, strict=False):
         x, y = zip(*((run["train_seconds"], run["valid_perplexity"]) for run in runs), strict=True)
         axes.plot(x, y, color=colour, marker=marker, label=preset)
+        if len(x) == 1:
+            axes.hlines(y, BUDGETS["best"][0], x, colour, ":")
     if kenlm:
         axes.hlines(kenlm["valid"], kenlm["seconds"], 300, "#555555", "--", label="KenLM 5-gram, once built")
     axes.set(xscale="log", yscale="log", xlabel="training seconds", ylabel="validation perplexity")

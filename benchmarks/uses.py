@@ -50,6 +50,9 @@ def rescoring(model, words):
             [Line([*ids, model.end_id]) for ids in model.codec.encode_lines(lines)]
         )
 
+    rows = [(*ids, model.end_id) for ids in model.codec.encode_lines(lines)]
+    distinct = len({row[:length] for row in rows for length in range(1, len(row) + 1)})
+    yield "The most that sharing could give on these lists", f"{sum(map(len, rows)) / distinct:.1f} times"
     plain = fastest(lambda: unshared(lines))
     for name, action in {
         "in one call": lambda: model.score(lines),

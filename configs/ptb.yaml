@@ -1,4 +1,4 @@
-# Penn Treebank within 5 minutes on 2 cores. The Hub has no loadable copy, so pass --data.path.
+# Penn Treebank in about 6 minutes on 2 cores. The Hub has no loadable copy, so pass --data.path.
 base: best
 data: {path: null, tokenizer: word, vocab_size: null}
 model: {width: 160, inner_width: 320, ngrams: null, dropout: 0.1, embedding_dropout: 0.2}

@@ -5,11 +5,13 @@ import shutil
 
 import numpy as np
 import pytest
+import torch
 import yaml
 from helpers import TINY, assert_identical, best_weights, finish, start, summary, wait_until
 from scipy import stats
 
 import gcnn_lm
+from gcnn_lm.ablation.cell import run_cell
 from gcnn_lm.ablation.findings import notes, verdict
 from gcnn_lm.ablation.matching import make_comparable, stack_parameters
 from gcnn_lm.ablation.results import read_sweep
@@ -19,6 +21,7 @@ from gcnn_lm.ablation.sweep_file import load_sweep
 from gcnn_lm.ablation.workers import find_slots
 from gcnn_lm.config import TrainConfig
 from gcnn_lm.gates import GATES
+from gcnn_lm.model.hardware import using_threads
 from gcnn_lm.runs.sweep_folder import SweepFolder
 
 HOSTILE = "=1+1 <script>$x^$|/.."
@@ -112,6 +115,12 @@ def test_seeds_and_arms_are_added_and_a_different_sweep_is_refused(swept, tmp_pa
     rows = table(tmp_path / "out")
     assert [row for row in rows if row["seed"] != "3"][0]["nll"] == table(swept)[0]["nll"]  # noqa: RUF015
     assert [row["arm"] for row in rows if row["seed"] == "3"] == ["glu", "wide"] and len(rows) == 10
+
+
+def test_a_cell_keeps_to_its_threads_while_it_is_tested(settings, monkeypatch):
+    monkeypatch.setattr("gcnn_lm.ablation.cell.evaluate", lambda *_: torch.get_num_threads())
+    with using_threads(3):
+        assert run_cell(gcnn_lm.configure(settings), is_final=True)["test"] == 1
 
 
 def test_a_dry_run_prints_the_cost_and_writes_nothing(tmp_path, corpus, command):

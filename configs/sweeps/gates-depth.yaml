@@ -1,4 +1,4 @@
-# Which gate at which depth, in today's block and in plain layers. About 2 hours on 2 cores, on a corpus of 1M tokens or more.
+# Which gate at which depth, in today's block and in plain layers. It wants a corpus of over 1.5M tokens.
 settings:
   data: {vocab_size: 4096}
   model: {width: 64, kernel: 3, dropout: 0, embedding_dropout: 0}

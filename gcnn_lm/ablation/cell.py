@@ -10,6 +10,7 @@ from gcnn_lm.errors import Diverged
 from gcnn_lm.files import write_json
 from gcnn_lm.inference.evaluation import evaluate
 from gcnn_lm.inference.trained import TrainedModel
+from gcnn_lm.model.hardware import using_threads
 from gcnn_lm.runs.run_folder import RunFolder
 from gcnn_lm.runs.sweep_folder import RESULT
 from gcnn_lm.training.launch import launch
@@ -28,7 +29,8 @@ def run_cell(config: Config, is_final: bool) -> dict[str, Any]:
         result["valid_loss"] = summary["valid_loss"]
         if is_final:
             device = "cpu" if config.train.devices == "cpu" else "auto"
-            result["test"] = evaluate(TrainedModel(folder.path, device, trust_code=True), "test")
+            with using_threads(config.train.threads):  # the other cores are the other workers'
+                result["test"] = evaluate(TrainedModel(folder.path, device, trust_code=True), "test")
     result["wall_seconds"] = time.monotonic() - start
     write_json(folder.path / RESULT, result)
     return result

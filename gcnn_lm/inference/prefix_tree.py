@@ -9,8 +9,9 @@ from gcnn_lm.inference.perplexity import advance, chunk_tokens
 from gcnn_lm.inference.scoring import Line, LineScorer, shared_length
 from gcnn_lm.model.hardware import upload
 
-STRIDES = (1, 2, 3, 4, 6, 8, 16, 64)  # tokens that all branches advance at once
-CALL_COST, BRANCH_COST = 40, 0.5  # of a forward pass and of copying a branch's state, in tokens of a CPU's work
+STRIDES = (1, 2, 4, 8, 16, 32)  # tokens that all branches advance at once
+# A CPU's rough costs, in tokens through the stack: of a call, of copying a branch's state, and of the head.
+CALL_COST, BRANCH_COST, HEAD_COST = 100, 0.5, 1.0
 MOST_LINES = 1024  # in one tree
 
 
@@ -25,7 +26,7 @@ def shared_log_probs(scorer: LineScorer, lines: list[Line]) -> list[np.ndarray]:
     for group in (short[start : start + size] for start in range(0, len(short), size)):
         tree = _Tree([lines[index] for index in group], scorer.model.end_id)
         cost, stride = min((tree.cost(stride, BRANCH_COST + scorer.row_cost), stride) for stride in STRIDES)
-        if cost < tree.lengths.sum() + scorer.row_cost * len(group):
+        if cost - HEAD_COST * tree.shared.sum() < tree.lengths.sum() + scorer.row_cost * len(group):
             results |= zip(group, tree.log_probs(scorer, stride), strict=True)
     rest = [index for index in range(len(lines)) if index not in results]
     results |= zip(rest, scorer.log_probs([lines[index] for index in rest]), strict=True)
