@@ -62,6 +62,7 @@ KINDS = {
     "long": {"long_kernel": 11},
     "long-sentences": {"long_kernel": 11, "sentence_level": True},
     "long-resized": {"long_kernel": 2, "embedding_width": 6, "tie_embeddings": False},
+    "long-tied": {"long_kernel": 11, "embedding_width": 6, "tie_embeddings": False, "tie_long_kernel": True},
     "long-memory": {"long_kernel": 11, "token_memory": True, "memory_period": 3},
     "adaptive": {"cutoffs": [5, 12]},
     "lstm": {"kind": "lstm", "inner_width": 6},

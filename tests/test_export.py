@@ -24,6 +24,7 @@ EXPORTED = {
     "no state": {"kernel": 1, "residual": "gated", "gate": "geglu"},
     "lstm": KINDS["lstm-sentences"],
     "pool": KINDS["pool"] | {"ngrams": [50, 31], "long_kernel": 5, "sentence_level": True},
+    "long-tied": KINDS["long-tied"],
     "attention": KINDS["attention"],
 }
 

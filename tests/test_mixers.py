@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from test_model import assert_same_function
 from torch.testing import assert_close
 
-from gcnn_lm.config.settings import MixerSettings
+from gcnn_lm.config.model import MixerSettings
 from gcnn_lm.inference.diagnostics import diagnose
 from gcnn_lm.model.kernels import pooling
 from gcnn_lm.model.lines import line_positions

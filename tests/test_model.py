@@ -99,6 +99,15 @@ def test_the_long_kernel_sets_the_receptive_field():
     assert gradient.any(dim=1).sum() == model.receptive_field == 11
 
 
+@pytest.mark.parametrize("head", [{}, {"cutoffs": [5, 12]}])
+def test_a_tied_long_kernel_reads_the_embeddings_of_a_full_softmax(head):
+    model = random_model(**KINDS["long-tied"] | head)
+    hidden = model(torch.arange(20)[None])[0][0, -1].sum()
+    tables = [model.embedding] if head else [model.embedding, model.head.weight]
+    rows_read = [gradient.any(dim=1).sum() for gradient in torch.autograd.grad(hidden, tables)]
+    assert rows_read == ([11] if head else [1 + sum(mixer.reach for mixer in model.mixers), 11])
+
+
 @given(gain=st.sampled_from([None, 0.5]), scale=st.sampled_from([0, 1e-3, 1, 1e3]))
 def test_training_norm_equals_torchs(gain, scale):
     norm = randomise(make_norm(ModelConfig(), 8, gain)).double()

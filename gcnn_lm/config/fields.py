@@ -3,6 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Iterator
+from functools import partial
 from typing import Any, ClassVar
 
 from gcnn_lm.errors import UserError
@@ -22,6 +23,9 @@ def setting(
     bounds = {"at least": least, "above": above, "below": below, "at most": most}
     bounds = {words: bound for words, bound in bounds.items() if bound is not None}
     return dataclasses.field(default=default, metadata={"help": help, "bounds": bounds, "identity": identity})
+
+
+identity = partial(setting, identity=True)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 from torch import Tensor, nn
 
-from gcnn_lm.config.settings import LayerConfig, MixerSettings, ModelConfig
+from gcnn_lm.config.model import LayerConfig, MixerSettings, ModelConfig
 from gcnn_lm.model.dense import Dense
 from gcnn_lm.model.kernels.dropout import Dropout
 from gcnn_lm.model.kernels.norm import EPSILON, RmsNorm

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from gcnn_lm.config.settings import MixerSettings, ModelConfig
+from gcnn_lm.config.model import MixerSettings, ModelConfig
 from gcnn_lm.errors import UserError
 from gcnn_lm.model.mixers import MIXER_SETTINGS, build_mixer, find_mixer, settings_used, takes
 from gcnn_lm.model.state import map_tensors

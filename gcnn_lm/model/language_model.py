@@ -43,7 +43,7 @@ class LanguageModel(nn.Module):
             else FullSoftmax(head_width, vocab_size, deviation if tied else min(deviation, head_width**-0.5))
         )
         self.embedding = None if tied else nn.Parameter(torch.empty(vocab_size, width).normal_(std=deviation))
-        self.input_norm = make_norm(config, width)
+        self.input_norm, self.head_embedding_norm = make_norm(config, width), make_norm(config, head_width)
         self.ngrams = NgramEmbedding(config.ngrams, width, end_id) if config.ngrams else None
         self.input_dropout = Dropout(config.embedding_dropout)
         self.token_memory = TokenMemory(width, config.memory_period, window) if config.token_memory else None
@@ -56,30 +56,36 @@ class LanguageModel(nn.Module):
             width = block.outputs
         self.to_head = nn.Identity() if width == head_width else Dense(width, head_width)
         self.output_norm = make_norm(config, head_width, gain=0.5)
-        self.long = LongKernel(config.input_width, head_width, config.long_kernel) if config.long_kernel else None
+        self.long_reads_head = config.tie_long_kernel and not tied and not cutoffs
+        long_width = head_width if self.long_reads_head else config.input_width
+        self.long = LongKernel(long_width, head_width, config.long_kernel) if config.long_kernel else None
 
     def forward(self, tokens: Tensor, state: State | None = None) -> tuple[Tensor, State]:
         """Tokens (batch, time) to the vectors (batch, time, width) from which the head predicts each next one."""
         state = state or State()
-        table = self.head.get_parameter("weight") if self.embedding is None else self.embedding
-        embedded = self.input_dropout(self.input_norm(F.embedding(tokens, table)))
+        embedded = self._embed(tokens, from_head=self.embedding is None)
         if self.token_memory is None:
             return self._run_stack(tokens, embedded, state)
         return self.token_memory.run(self._run_stack, tokens, embedded, state)
 
     def initial_state(self, batch: int) -> State:
         """What `None` stands for, with every tensor at the size that it keeps. Each mixer must have one."""
-        ids, width = torch.zeros(batch, 1, dtype=torch.int64, device=self.device), self.config.input_width
+        ids = torch.zeros(batch, 1, dtype=torch.int64, device=self.device)
         return State(
             pasts=[[mixer.initial_state(batch) for mixer in block.layers] for block in self.blocks],  # type: ignore[union-attr]
             line_position=ids - 1 if self.config.sentence_level else None,
-            long_past=None if self.long is None else self.long.gain.new_zeros(batch, self.long.kernel - 1, width),
+            long_past=None if self.long is None else self.long.initial_state(batch),
             ngram_past=None if self.ngrams is None else ids.repeat(1, len(self.ngrams.rows)) + self.end_id,
         )
 
     def loss(self, tokens: Tensor, route: Route) -> Tensor:
         """The mean over windows that each start with no context. `route` is the head's, of their targets."""
         return self.head.loss(self(tokens)[0].flatten(0, 1), route) / tokens.numel()
+
+    def _embed(self, tokens: Tensor, from_head: bool) -> Tensor:
+        table: Any = self.head.weight if from_head else self.embedding
+        norm = self.head_embedding_norm if from_head else self.input_norm
+        return self.input_dropout(norm(F.embedding(tokens, table)))
 
     def _run_stack(self, tokens: Tensor, embedded: Tensor, state: State) -> tuple[Tensor, State]:
         line_position = line_positions(tokens, self.end_id, state.line_position) if self.config.sentence_level else None
@@ -92,7 +98,8 @@ class LanguageModel(nn.Module):
             pasts.append(block_pasts)
         hidden = self.output_norm(self.to_head(x).to(x.dtype))
         if self.long is not None:
-            recent, long_past = self.long(embedded, hidden, state.long_past, line_position)
+            sources = self._embed(tokens, from_head=True) if self.long_reads_head else embedded
+            recent, long_past = self.long(sources, hidden, state.long_past, line_position)
             hidden = hidden + recent
         last_position = None if line_position is None else line_position[:, -1:]
         return hidden, State(pasts, last_position, state.memory, long_past, ngram_past)

@@ -1,6 +1,6 @@
 """One gated depthwise convolution that carries the recent embeddings past the stack, straight to the head.
 
-With tied embeddings it raises the probability of recent tokens and their like, which short kernels do not reach.
+If they are the head's own, it makes recent tokens and their like more probable, which short kernels do not reach.
 """
 
 import torch
@@ -22,6 +22,9 @@ class LongKernel(nn.Module):
         self.input_gate, self.output_gate = Dense(inputs, 1, gain=0.0), Dense(outputs, 1, gain=0.0)
         self.resize = nn.Identity() if inputs == outputs else Dense(inputs, outputs)
         self.gain = nn.Parameter(torch.ones(outputs))
+
+    def initial_state(self, batch: int) -> Tensor:
+        return self.gain.new_zeros(batch, self.kernel - 1, self.input_gate.weight.shape[1])
 
     def forward(
         self, embedded: Tensor, hidden: Tensor, past: Tensor | None, line_position: Tensor | None

@@ -13,7 +13,7 @@ from typing import Any
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from gcnn_lm.config.settings import MixerSettings
+from gcnn_lm.config.model import MixerSettings
 from gcnn_lm.errors import UserError
 from gcnn_lm.plugins import MIXERS, import_plugin
 

@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from gcnn_lm.config.settings import MixerSettings
+from gcnn_lm.config.model import MixerSettings
 from gcnn_lm.model.dense import Dense
 from gcnn_lm.model.hardware import without_autocast
 from gcnn_lm.model.kernels.norm import EPSILON, RmsNorm

@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from gcnn_lm.config.settings import MixerSettings
+from gcnn_lm.config.model import MixerSettings
 from gcnn_lm.model.dense import Dense
 from gcnn_lm.model.gated_unit import GatedUnit
 from gcnn_lm.model.hardware import product_dtype
