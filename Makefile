@@ -22,6 +22,7 @@ benchmark: .venv/ready
 	$(BIN)/python -m benchmarks.race "$(BOOKS)" --kenlm "$(KENLM)" --out runs/race
 	$(BIN)/python -m benchmarks.uses runs/race/best-300 "$(BOOKS)"
 	$(BIN)/python -m benchmarks.against_fairseq --fairseq "$(FAIRSEQ)" --ptb "$(PTB)" --wikitext2 "$(WIKITEXT2)"
+	$(BIN)/python -m benchmarks.presets "$(BOOKS)" best-long
 	$(BIN)/python -m benchmarks.presets "$(PTB)" ptb ptb-long
 	$(BIN)/python -m benchmarks.presets "$(WIKITEXT2)" wikitext2
 	$(BIN)/python -m benchmarks.variants --ptb "$(PTB)"

@@ -25,7 +25,7 @@ def measure(preset, seed, options):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("corpus", type=Path, help="a folder with a train, a valid and a test file")
+    parser.add_argument("corpus", type=Path, help="any corpus with a test split")
     parser.add_argument("presets", nargs="+")
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--rounds", type=int, default=1, help="each has a seed of its own")

@@ -9,6 +9,8 @@ model:
   kernel: 2
   ngrams: [65536]
   long_kernel: 128
+  tie_embeddings: false
+  tie_long_kernel: true
   dropout: 0
   embedding_dropout: 0
 optim: {name: muon, lr: 0.012, embedding_lr_scale: 1, ngram_lr: 0.15, momentum: 0.8}
