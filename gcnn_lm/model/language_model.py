@@ -43,7 +43,7 @@ class LanguageModel(nn.Module):
             else FullSoftmax(head_width, vocab_size, deviation if tied else min(deviation, head_width**-0.5))
         )
         self.embedding = None if tied else nn.Parameter(torch.empty(vocab_size, width).normal_(std=deviation))
-        self.input_norm, self.head_embedding_norm = make_norm(config, width), make_norm(config, head_width)
+        self.input_norm = make_norm(config, width)
         self.ngrams = NgramEmbedding(config.ngrams, width, end_id) if config.ngrams else None
         self.input_dropout = Dropout(config.embedding_dropout)
         self.token_memory = TokenMemory(width, config.memory_period, window) if config.token_memory else None
@@ -58,12 +58,14 @@ class LanguageModel(nn.Module):
         self.output_norm = make_norm(config, head_width, gain=0.5)
         self.long_reads_head = config.tie_long_kernel and not tied and not cutoffs
         long_width = head_width if self.long_reads_head else config.input_width
+        self.long_norm = make_norm(config, long_width)
         self.long = LongKernel(long_width, head_width, config.long_kernel) if config.long_kernel else None
 
     def forward(self, tokens: Tensor, state: State | None = None) -> tuple[Tensor, State]:
         """Tokens (batch, time) to the vectors (batch, time, width) from which the head predicts each next one."""
         state = state or State()
-        embedded = self._embed(tokens, from_head=self.embedding is None)
+        table = self.head.get_parameter("weight") if self.embedding is None else self.embedding
+        embedded = self.input_dropout(self.input_norm(F.embedding(tokens, table)))
         if self.token_memory is None:
             return self._run_stack(tokens, embedded, state)
         return self.token_memory.run(self._run_stack, tokens, embedded, state)
@@ -82,11 +84,6 @@ class LanguageModel(nn.Module):
         """The mean over windows that each start with no context. `route` is the head's, of their targets."""
         return self.head.loss(self(tokens)[0].flatten(0, 1), route) / tokens.numel()
 
-    def _embed(self, tokens: Tensor, from_head: bool) -> Tensor:
-        table: Any = self.head.weight if from_head else self.embedding
-        norm = self.head_embedding_norm if from_head else self.input_norm
-        return self.input_dropout(norm(F.embedding(tokens, table)))
-
     def _run_stack(self, tokens: Tensor, embedded: Tensor, state: State) -> tuple[Tensor, State]:
         line_position = line_positions(tokens, self.end_id, state.line_position) if self.config.sentence_level else None
         x, pasts, long_past, ngram_past = embedded, [], None, None
@@ -98,11 +95,14 @@ class LanguageModel(nn.Module):
             pasts.append(block_pasts)
         hidden = self.output_norm(self.to_head(x).to(x.dtype))
         if self.long is not None:
-            sources = self._embed(tokens, from_head=True) if self.long_reads_head else embedded
+            sources = self._head_embeddings(tokens) if self.long_reads_head else embedded
             recent, long_past = self.long(sources, hidden, state.long_past, line_position)
             hidden = hidden + recent
         last_position = None if line_position is None else line_position[:, -1:]
         return hidden, State(pasts, last_position, state.memory, long_past, ngram_past)
+
+    def _head_embeddings(self, tokens: Tensor) -> Tensor:
+        return self.input_dropout(self.long_norm(F.embedding(tokens, self.head.get_parameter("weight"))))
 
     @property
     def device(self) -> torch.device:
