@@ -174,6 +174,15 @@ def test_a_different_run_is_refused_by_name(refused, settings, train, changes, m
     assert contents(run) == before
 
 
+def test_the_refusal_names_a_config_that_continues_the_run(refused, settings, train):
+    run = train()
+    advice = refused("train", *flags(settings | {"model.gate": "gtu"}))
+    config = advice.partition("continue that run with --config ")[2].strip().removesuffix(".")
+    longer = settings["train.max_steps"] + 2
+    gcnn_lm.train(config, {"train.max_steps": longer})
+    assert summary(run)["steps"] == longer
+
+
 @pytest.mark.parametrize("name", ["config.yaml", "summary.json"])
 def test_someone_elses_files_are_not_overwritten(refused, settings, name):
     settings["out"].mkdir()

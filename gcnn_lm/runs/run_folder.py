@@ -134,7 +134,10 @@ class RunFolder:
     def _continues(self, stored: dict[str, Any], identity: dict[str, Any], budget: Budget, rules: int) -> bool:
         if changed := differences(stored["identity"], identity):
             misread = f" {MISREAD}" if rules == 1 and stored["corpus_hashes"] != identity["corpus_hashes"] else ""
-            raise UserError(f"{self.path} holds a different run: {'; '.join(changed)}. Choose another --out.{misread}")
+            raise UserError(
+                f"{self.path} holds a different run: {'; '.join(changed)}. Choose another --out, "
+                f"or continue that run with --config {self.config_file}.{misread}"
+            )
         if stored["status"] == "diverged":
             raise Diverged(f"the run in {self.path} diverged. Lower --optim.lr, and choose another --out.")
         earlier, has_model = Budget(**stored["budget"]), (self.model / WEIGHTS).exists()
