@@ -27,6 +27,7 @@ benchmark: .venv/ready
 	$(BIN)/python -m benchmarks.presets "$(WIKITEXT2)" wikitext2
 	$(BIN)/python -m benchmarks.variants --ptb "$(PTB)"
 	$(BIN)/python -m benchmarks.scoring --ptb "$(PTB)"
+	$(BIN)/python -m benchmarks.sweeps "$(BOOKS)"
 	$(BIN)/python -m benchmarks.scaling
 	$(BIN)/python -m benchmarks.memory "$(WIKITEXT2)/train.txt"
 

@@ -1,7 +1,6 @@
-"""Factors, their statistics, and reports on sweeps and on runs that were made by hand."""
+"""Reports on sweeps and on runs that were made by hand."""
 
 import csv
-import itertools
 import json
 import shutil
 
@@ -9,56 +8,10 @@ import numpy as np
 import pytest
 import yaml
 from helpers import TINY, metrics, summary, write_corpus
-from scipy import stats
 
-from gcnn_lm.ablation.factors import Design
-from gcnn_lm.ablation.findings import findings
+from gcnn_lm.ablation.drawing import Line, lines
 from gcnn_lm.ablation.matching import make_comparable, stack_parameters
-from gcnn_lm.ablation.statistics import compare
 from gcnn_lm.ablation.sweep_file import load_sweep
-
-
-def simulated(random, gate_effect, interaction, seeds=3):
-    """Seeds shift every arm alike, and the deep arms are five times as noisy."""
-    shift, cells = random.normal(0, 0.1, seeds), []
-    for (is_b, gate), (is_deep, depth) in itertools.product(enumerate("ab"), enumerate(["shallow", "deep"])):
-        mean = 4 + gate_effect * is_b - 0.3 * is_deep + interaction * is_b * is_deep
-        cells.append(
-            ({"gate": gate, "depth": depth}, dict(enumerate(random.normal(mean + shift, 0.01 + 0.04 * is_deep))))
-        )
-    return Design(cells, cells[0][0])
-
-
-def test_intervals_cover_a_known_interaction_and_its_main_and_simple_effects():
-    random, covered = np.random.default_rng(0), []
-    for design in (simulated(random, 0.05, 0.2) for _ in range(1000)):
-        effects = (
-            design.effects("gate", "depth") + design.effects("gate") + design.effects("gate", within={"depth": "deep"})
-        )
-        ratios = [effect.comparison.ratio for effect in effects]
-        covered.append([r.low <= np.exp(truth) <= r.high for r, truth in zip(ratios, (0.2, 0.15, 0.25), strict=True)])
-    assert np.mean(covered, 0) == pytest.approx([0.95] * 3, abs=0.02)
-
-
-def test_a_gate_compared_with_itself_wins_no_more_often_than_chance():
-    random = np.random.default_rng(1)
-    designs = [simulated(random, 0, 0) for _ in range(1000)]
-    for within in ({}, {"depth": "deep"}):
-        assert np.mean([d.effects("gate", within=within)[0].comparison.finding == "better" for d in designs]) < 0.04
-
-
-def test_the_findings_say_what_was_found_and_what_was_not():
-    assert list(findings(simulated(np.random.default_rng(0), 0, 0.6, seeds=8))) == [
-        "b is worse than a at deep. It is not distinguishable from a at shallow.",
-        "deep is better than shallow at a. It is worse than shallow at b.",
-        "The effect of gate depends on depth, at b, deep.",
-    ]
-
-
-def test_runs_with_other_seeds_are_compared_as_independent():
-    ours, theirs = {1: 4.0, 2: 4.2, 3: 4.1}, {7: 4.5, 8: 4.8}
-    expected = stats.ttest_ind([*ours.values()], [*theirs.values()], equal_var=False).confidence_interval()
-    assert np.log(compare(ours, theirs, 1).ratio[1:]) == pytest.approx(expected)
 
 
 def write_sweep(folder, corpus, **content):
@@ -117,7 +70,7 @@ def test_a_factorial_sweep_with_a_missing_cell_and_a_diverged_arm(command, corpu
     for result in (out / cell).parent.glob("seed-*/result.json"):
         result.write_text(json.dumps(json.loads(result.read_text()) | {"status": "diverged"}))
     code, printed, _ = command("report", out)
-    assert code == 0 and all(w in printed for w in ("1 runs are not done", "2 of 2 runs diverged", "no runs to pair"))
+    assert code == 0 and all(w in printed for w in ("yet: glu, depth=1, seed 1", "(2 of 2 runs)", "not compared"))
 
 
 def test_a_stored_sweep_over_depth_keeps_its_arms(command, refused, corpus, tmp_path):
@@ -136,6 +89,43 @@ def test_a_stored_sweep_over_depth_keeps_its_arms(command, refused, corpus, tmp_
     )
 
 
+@pytest.mark.parametrize("words", [["a", "b"], ["c", "d"]], ids=["one tokenizer", "two tokenizers"])
+def test_a_sweep_over_corpora_compares_gates_within_each_and_not_the_corpora(command, tmp_path, words):
+    paths = [
+        str(write_corpus(tmp_path / name, train=[" ".join(pair)] * 99, valid=pair, test=pair * repeats))
+        for name, pair, repeats in (("x", ["a", "b"], 1), ("y", words, 3))
+    ]
+    sweep = write_sweep(tmp_path, paths[0], grid={"data.path": paths, "model.gate": ["glu", "gtu"]}, seeds=[1])
+    code, printed, err = command("sweep", "--config", sweep, "--out", tmp_path / "out", "--workers", 1)
+    assert code == 0 and "do not compare" in printed.splitlines()[0], err
+    assert "Ratio of perplexity to glu" in printed and "Ratio of perplexity to path" not in printed
+
+
+def test_runs_with_time_budgets_keep_their_seconds_and_curves_and_no_figure_is_left_over(train, command, tmp_path):
+    runs = [
+        train({"train.max_seconds": seconds, "train.max_steps": None, "seed": seed}, f"run-{seed}")
+        for seed, seconds in enumerate([0.2, 0.2, 0.3])
+    ]
+    out = tmp_path / "report"
+    assert command("report", *runs, "--out", out)[0] == 0
+    logged = [row for row in rows(out / "curves.csv") if row["run"] == str(runs[2])]
+    assert [float(row["seconds"]) for row in logged] == [row["seconds"] for row in metrics(runs[2])]
+    assert {row["budget.seconds"] for row in logged} == {"0.3"} and (out / "figures" / "perplexity.pdf").exists()
+
+    (out / "figures" / "mine.svg").write_text("<svg/>")
+    assert command("report", *runs[:2], "--out", out)[0] == 0
+    left = {path.name for path in (out / "figures").iterdir()}
+    assert {"mine.svg", "learning-tokens.svg"} <= left and not left & {"perplexity.svg", "perplexity.pdf"}
+
+
+def test_a_plot_shows_its_intervals_unless_they_would_flatten_its_lines():
+    for low, high, expected in ((50, 58, (50, 58)), (1, 5000, (54 / 1.25, 55 * 1.25))):
+        line = Line("glu", {"color": "blue"}, [1024, 2048], [54, 55], [low] * 2, [high] * 2)
+        (axes,) = lines({"": [line]}, "width", "perplexity", ticked=True).axes
+        assert axes.get_ylim() == pytest.approx(expected, abs=0.5)
+        assert [label.get_text() for label in axes.get_xticklabels()] == ["1,024", "2,048"]
+
+
 def test_runs_made_by_hand_are_grouped_pooled_and_judged(train, command, refused, tmp_path):
     short = {"train.max_steps": 6}
     runs = [train(short | {"model.gate": g, "seed": s}, f"{g}{s}") for g in ("glu", "relu") for s in (1, 2)]
@@ -147,7 +137,9 @@ def test_runs_made_by_hand_are_grouped_pooled_and_judged(train, command, refused
 
     other = {"train.max_steps": 9, "data.path": write_corpus(tmp_path / "text", train=["a b"] * 99, valid=["a"])}
     printed = command("report", runs[0], train(other, "other"), "--out", tmp_path / "report")[1]
-    assert all(words in printed for words in ("do not compare", "unequal budgets", "tokenizers differ"))
+    assert all(
+        words in printed for words in ("do not compare", "unequal budgets", "tokenizers differ", "corpora differ")
+    )
     assert "--out" in refused("report", *runs) and "holds no run" in refused(
         "report", tmp_path, "--out", tmp_path / "x"
     )

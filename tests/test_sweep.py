@@ -12,8 +12,9 @@ from scipy import stats
 
 import gcnn_lm
 from gcnn_lm.ablation.cell import run_cell
-from gcnn_lm.ablation.findings import notes, verdict
+from gcnn_lm.ablation.findings import verdict
 from gcnn_lm.ablation.matching import make_comparable, stack_parameters
+from gcnn_lm.ablation.notes import notes
 from gcnn_lm.ablation.results import read_sweep
 from gcnn_lm.ablation.runner import search_rate
 from gcnn_lm.ablation.statistics import compare, estimate
@@ -104,6 +105,7 @@ def test_an_arm_that_diverged_once_never_wins_and_validation_chooses(swept, tmp_
     relu.runs[1].result["valid_loss"], relu.runs[2].result["status"] = 0.1, "diverged"
     assert verdict(results).startswith("again is best on validation") and "worse than glu" in verdict(results)
     assert any("1 of 2 runs diverged" in note for note in notes(results))
+    assert results.comparison(relu).finding == "diverged"
 
 
 def test_seeds_and_arms_are_added_and_a_different_sweep_is_refused(swept, tmp_path, corpus, command, refused):

@@ -6,8 +6,8 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from gcnn_lm.ablation.findings import Table
 from gcnn_lm.ablation.results import ArmResults, Results, Run
+from gcnn_lm.ablation.tables import Table
 from gcnn_lm.files import as_cell
 
 SIZES = ["stack_parameters", "parameters", "inner_width", "receptive_field"]
@@ -55,8 +55,9 @@ def csv_files(results: Results) -> dict[str, str]:
 
 
 def _row(arm: ArmResults, run: Run) -> dict[str, Any]:
-    row = arm.plan | arm.plan["identity"] | run.result.get("test", {}) | run.summary | arm.plan["swept"] | run.result
-    return row | {"arm": arm.name, "optim.lr": run.result["lr"], "run": run.name}
+    settings = arm.plan["identity"] | arm.plan["swept"] | {"optim.lr": run.result["lr"]}  # the rate that was chosen
+    measured = run.result.get("test", {}) | run.summary | run.result
+    return arm.plan | settings | measured | {"arm": arm.name, "run": run.name}
 
 
 def _layers(label: dict[str, Any], run: Run) -> Iterator[dict[str, Any]]:

@@ -78,10 +78,11 @@ def lines(facets: dict[str, list[Line]], x: str, y: str, ticked: bool = False) -
                 line.x, line.y, linewidth=1.4, **marks, **line.style
             )
         _scale(axes, every, x, y, ticked)
-        limits = axes.get_ylim()  # a wide band must not flatten the lines
+        bottom, top_of_lines = axes.get_ylim()
         for line in (line for line in every if line.low is not None):
             axes.fill_between(line.x, line.low, line.high, color=line.style["color"], alpha=0.15, linewidth=0)
-        axes.set_ylim(*limits)
+        low, high = axes.get_ylim()  # with the bands, of which a very wide one must not flatten the lines
+        axes.set_ylim(max(low, min(bottom, bottom / 1.25)), min(high, 1.25 * top_of_lines))
         axes.set_title("" if is_single else plain(title, 30), fontsize=7.5, y=1, pad=3)
         if has_own_legends:
             box = axes.get_position()
@@ -111,7 +112,7 @@ def _scale(axes: Axes, every: list[Line], x: str, y: str, ticked: bool) -> None:
         places = sorted({place for line in every for place in line.x})
         axes.set_xscale("log" if places[0] > 0 else "linear")
         places = places[:: 1 + len(places) // (8 if axes.get_position().width > 0.5 else 4)]
-        axes.set_xticks(places, [f"{place:.3g}" for place in places])
+        axes.set_xticks(places, [f"{place:.3g}" if place < 100 else f"{place:,.0f}" for place in places])
         axes.xaxis.set_minor_locator(NullLocator())
 
 

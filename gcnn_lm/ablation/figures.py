@@ -44,7 +44,7 @@ class _Painter:
     def __init__(self, results: Results) -> None:
         self.results, self.facets = results, _facets(results)
         self.styles = {name: style for arms in self.facets.values() for name, style in _styles(results, arms).items()}
-        self.finished = [arm for arm in results.arms if arm.finished]
+        self.finished = [arm for arm in results.drawn if arm.finished]
 
     def perplexity(self) -> Iterator[Panel]:
         results, section = self.results, "Perplexity"
@@ -52,15 +52,17 @@ class _Painter:
         if self.finished and len(results.arms) > 1:
             rows = {
                 arm.name: (results.perplexity(arm), np.exp([*results.losses(arm).values()]).tolist())
-                for arm in results.arms
+                for arm in results.drawn
             }
-            caption = "With 95% intervals. Small marks are seeds."
+            caption = "With 95% intervals, cut short if they are very wide. Small marks are seeds."
             yield Panel(section, "perplexity", caption, drawing.dots(rows, self.styles, measure))
         for factor in results.levels[results.baseline.name]:
             if all(type(arm.plan["swept"].get(factor)) in (int, float) for arm in results.arms):
                 figure = drawing.lines(self._against(factor), factor, measure, ticked=True)
                 name = re.sub(r"\W+", "-", f"perplexity-{factor}")
-                yield Panel(section, name, f"Against {factor}. Bands are 95% intervals.", figure)
+                yield Panel(
+                    section, name, f"Against {factor}. Bands are 95% intervals, cut short if very wide.", figure
+                )
         trials = {
             arm.name: [{t["lr"]: _exp(t["valid_loss"]) for t in arm.search.get("trials", [])}] for arm in results.arms
         }
@@ -72,7 +74,8 @@ class _Painter:
             def of_arm(arm: ArmResults) -> list[Points]:
                 runs = _drawn(arm)  # seeds share their steps but not their seconds, so they take the first one's
                 places = {row["step"]: row.get(x) for run in reversed(runs) for row in run.metrics}
-                return [{places[r["step"]]: _exp(r[key]) for r in run.metrics if key in r and x in r} for run in runs]
+                rows = [[row for row in run.metrics if key in row and x in row] for run in runs]
+                return _aligned([{places[row["step"]]: _exp(row[key]) for row in of_run} for of_run in rows])
 
             return of_arm
 
@@ -180,11 +183,13 @@ class _Painter:
     def _against(self, factor: str) -> dict[str, list[Line]]:
         """A line for each gate, in a plot for each setting of the other factors."""
         groups: dict[tuple[str, str], list[ArmResults]] = defaultdict(list)
-        for arm in sorted(self.results.arms, key=lambda arm: arm.plan["swept"][factor]):
+        for arm in sorted(self.results.drawn, key=lambda arm: arm.plan["swept"][factor]):
             rest = [level for key, level in self.results.levels[arm.name].items() if key not in (factor, "model.gate")]
             groups[", ".join(rest), arm.plan["gate"]].append(arm)
         facets = defaultdict(list)
         for (title, gate), arms in groups.items():
+            if len(arms) == 1:  # as in a random search, where no two arms differ in this factor alone
+                continue
             found = np.array([self.results.perplexity(arm) or [None] * 3 for arm in arms], dtype=float).T
             style = _style(_units(self.results).index(gate))
             facets[title].append(Line(gate, style, [arm.plan["swept"][factor] for arm in arms], *found))
@@ -206,7 +211,7 @@ def _facets(results: Results) -> dict[str, list[ArmResults]]:
     groups: dict[str, list[ArmResults]] = defaultdict(list)
     factors = list(results.design.levels) if results.design else []
     inner = "model.gate" if "model.gate" in factors else next(iter(factors), None)
-    for arm in results.arms:
+    for arm in results.drawn:
         groups[", ".join(results.levels[arm.name][key] for key in factors if key != inner)].append(arm)
     facets = {}
     for title, arms in groups.items():
@@ -251,6 +256,13 @@ def _diagnosed(run: Run) -> dict[int, list[dict[str, Any]]]:
 
 def _shared(runs: list[Points]) -> list[Any]:
     return sorted(set.intersection(*map(set, runs))) if runs else []
+
+
+def _aligned(runs: list[Points]) -> list[Points]:
+    """Each run at the places of the one that ends first. Runs with a time budget end at different steps."""
+    runs = [dict(sorted(run.items())) for run in runs if run]
+    places = list(min(runs, key=max, default={}))
+    return [dict(zip(places, np.interp(places, list(run), list(run.values())), strict=True)) for run in runs]
 
 
 def _exp(loss: float | None) -> float:

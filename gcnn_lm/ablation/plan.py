@@ -92,6 +92,7 @@ def _entry(arm: Arm, corpus: Corpus) -> dict[str, Any]:
         "steps": steps,
         "tokens": steps * config.train.tokens_per_step,
         "tokens_per_word": {name: corpus.split(name).tokens / corpus.split(name).words for name in ("valid", "test")},
+        "test_size": {"words": corpus.split("test").words, "bytes": corpus.split("test").bytes},
         "identity": identity,
     }
 

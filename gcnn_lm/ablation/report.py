@@ -1,6 +1,7 @@
 """Writes a report: its tables, its figures, and one self-contained report.html."""
 
 import base64
+import io
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -8,12 +9,14 @@ from typing import Any, NamedTuple
 import jinja2
 import matplotlib
 
-from gcnn_lm.ablation import data_files, findings
+from gcnn_lm.ablation import data_files
 from gcnn_lm.ablation.figures import Panel, draw_panels
-from gcnn_lm.ablation.findings import Table
+from gcnn_lm.ablation.findings import findings, verdict
+from gcnn_lm.ablation.notes import notes
 from gcnn_lm.ablation.results import Results, read_runs, read_sweep
+from gcnn_lm.ablation.tables import Table, tables
 from gcnn_lm.errors import UserError
-from gcnn_lm.files import read_json, replacing, write_json, write_text
+from gcnn_lm.files import read_json, replacing, write_json
 from gcnn_lm.gates import GATES
 from gcnn_lm.runs.sweep_folder import REPORT_FILES, SweepFolder
 
@@ -44,16 +47,35 @@ def report_on_runs(paths: list[Path], out: Path) -> Report:
 
 
 def _write(results: Results, probes: dict[str, Any], out: Path) -> Report:
-    found = list(findings.findings(results.design)) if results.design else []
-    report = Report(findings.verdict(results), found, list(findings.tables(results)), findings.notes(results))
-    texts = {"results.md": data_files.markdown(*report), "results.tex": data_files.latex(report.tables[0])}
+    report = Report(verdict(results), list(findings(results)), list(tables(results)), notes(results))
+    panels = []
+    figures: dict[str, bytes] = {}
     with matplotlib.rc_context({"font.size": 9, "pdf.fonttype": 42, "svg.hashsalt": "gcnn-lm"}):
-        panels = [_save(panel, out / "figures") for panel in draw_panels(results, probes)]
+        for panel in draw_panels(results, probes):
+            figures |= _rendered(panel)
+            image = base64.b64encode(figures[f"figures/{panel.name}.svg"]).decode()
+            panels.append({"section": panel.section, "caption": panel.caption, "image": image})
     templates = jinja2.Environment(loader=jinja2.PackageLoader("gcnn_lm.ablation", "."), autoescape=True)
-    page = templates.get_template("report.html").render(report=report, results=results, panels=panels)
-    for name, text in ({"report.html": page} | texts | data_files.csv_files(results)).items():
-        write_text(out / name, text)
+    texts = {  # the page comes first, since it marks the folder as a report's
+        "report.html": templates.get_template("report.html").render(report=report, results=results, panels=panels),
+        "results.md": data_files.markdown(*report),
+        "results.tex": data_files.latex(report.tables[0]),
+        **data_files.csv_files(results),
+    }
+    _remove_earlier_figures(out)
+    for name, content in ({name: text.encode() for name, text in texts.items()} | figures).items():
+        with replacing(out / name) as file:
+            file.write(content)
     return report
+
+
+def _remove_earlier_figures(out: Path) -> None:
+    """They might be taken for this report's. Only those that the earlier page embeds are known to be ours."""
+    page = (out / "report.html").read_bytes() if (out / "report.html").exists() else b""
+    for path in out.glob("figures/*.svg"):
+        if b'base64,%s"' % base64.b64encode(path.read_bytes()) in page:
+            path.unlink()
+            path.with_suffix(".pdf").unlink(missing_ok=True)
 
 
 def _probes(results: Results, folder: SweepFolder, trusts: Callable[[str], bool]) -> dict[str, Any]:
@@ -70,10 +92,10 @@ def _probes(results: Results, folder: SweepFolder, trusts: Callable[[str], bool]
     return {gate: probe for gate, probe in (read_json(path) if path.exists() else {}).items() if gate in gates}
 
 
-def _save(panel: Panel, folder: Path) -> dict[str, str]:
+def _rendered(panel: Panel) -> dict[str, bytes]:
     assert panel.figure is not None
+    files = {}
     for suffix, metadata in (("pdf", {"CreationDate": None}), ("svg", {"Date": None})):
-        with replacing(folder / f"{panel.name}.{suffix}") as file:
-            panel.figure.savefig(file, format=suffix, metadata=metadata)
-    image = base64.b64encode((folder / f"{panel.name}.svg").read_bytes()).decode()
-    return {"section": panel.section, "name": panel.name, "caption": panel.caption, "image": image}
+        panel.figure.savefig(content := io.BytesIO(), format=suffix, metadata=metadata)
+        files[f"figures/{panel.name}.{suffix}"] = content.getvalue()
+    return files

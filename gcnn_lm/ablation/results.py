@@ -19,6 +19,8 @@ from gcnn_lm.runs.metrics import read_metrics
 from gcnn_lm.runs.run_folder import RunFolder
 from gcnn_lm.runs.sweep_folder import RESULT, SweepFolder
 
+MOST_DRAWN = 72  # arms: nine gates in eight settings
+
 
 @dataclass
 class Run:
@@ -34,6 +36,7 @@ class ArmResults:
     plan: dict[str, Any]
     search: dict[str, Any]
     runs: dict[int, Run]  # by seed, diverged ones too
+    text: str = ""  # arms compare only if they were scored on the same one
 
     @property
     def finished(self) -> dict[int, Run]:
@@ -58,9 +61,12 @@ class Results:
     match_within: list[str] = field(default_factory=list)
     rates_are_tuned: bool = False
     per_word: bool = False  # different tokenizers cut a text into different numbers of tokens, so only words compare
-    is_comparable: bool = True
-    missing_runs: int = 0
+    missing_runs: list[str] = field(default_factory=list)
     remarks: list[str] = field(default_factory=list)
+
+    @property
+    def is_comparable(self) -> bool:
+        return len({arm.text for arm in self.arms}) == 1
 
     @property
     def measure(self) -> str:
@@ -87,7 +93,18 @@ class Results:
     def comparison(self, arm: ArmResults) -> Comparison | None:
         if arm is self.baseline:
             return None
-        return compare(self.losses(arm), self.losses(self.baseline), len(self.arms) - 1)
+        found = compare(self.losses(arm), self.losses(self.baseline), len(self.arms) - 1)
+        return found._replace(finding="diverged") if found and arm.diverged else found
+
+    @cached_property
+    def drawn(self) -> list[ArmResults]:
+        """The arms that the figures show. Of very many, those are the baseline and the best on validation."""
+
+        def rank(arm: ArmResults) -> tuple[bool, float]:
+            return arm is not self.baseline, fmean(self.losses(arm, "valid").values()) if arm.finished else math.inf
+
+        kept = {arm.name for arm in sorted(self.arms, key=rank)[:MOST_DRAWN]}
+        return [arm for arm in self.arms if arm.name in kept]
 
     @cached_property
     def levels(self) -> dict[str, Levels]:
@@ -104,12 +121,19 @@ class Results:
     @cached_property
     def design(self) -> Design | None:
         """Where the arms cross two or more factors, and fill most of that grid."""
-        design = Design(
-            [(self.levels[arm.name], self.losses(arm)) for arm in self.arms], self.levels[self.baseline.name]
-        )
+        # The runs that survived would flatter an arm that diverged.
+        cells = [(self.levels[arm.name], {} if arm.diverged else self.losses(arm)) for arm in self.arms]
+        reference = self.levels[self.baseline.name]
+        design = Design(cells, reference, [factor for factor in reference if self._changes_the_text(factor)])
         points = len({tuple(levels.values()) for levels in self.levels.values()})
         is_grid = points == len(self.arms) > 0.75 * math.prod(map(len, design.levels.values()))
-        return design if is_grid and len(design.levels) > 1 and self.is_comparable else None
+        return design if is_grid and len(design.levels) > 1 and design.compared else None
+
+    def _changes_the_text(self, factor: str) -> bool:
+        texts: dict[tuple[str, ...], set[str]] = defaultdict(set)
+        for arm in self.arms:
+            texts[tuple(level for key, level in self.levels[arm.name].items() if key != factor)].add(arm.text)
+        return any(len(found) > 1 for found in texts.values())
 
 
 def read_sweep(folder: SweepFolder) -> Results:
@@ -124,17 +148,22 @@ def read_sweep(folder: SweepFolder) -> Results:
                     remarks.append(f"{cell} was extended, and is left out.")
                 else:
                     arms[name].runs[seed] = run
+    per_word = len({arm.plan["identity"]["tokenizer_hash"] for arm in arms.values()}) > 1
+    if not per_word or all("test_size" in arm.plan for arm in arms.values()):
+        for arm in arms.values():  # the hash is of the tokens, so across tokenizers the text is known by its size
+            arm.text = str(arm.plan["test_size"] if per_word else arm.plan["identity"]["corpus_hashes"]["test"])
+    corpus = plan["corpus"] if len({arm.text for arm in arms.values()}) == 1 else "several corpora"
     seeds, tokens = len(plan["seeds"]), arms[plan["baseline"]].plan["tokens"]
     return Results(
-        f"Sweep {plan['name']} on {plan['corpus']}: {seeds} seed{'s' * (seeds > 1)}, {tokens:,} training tokens a run",
+        f"Sweep {plan['name']} on {corpus}: {seeds} seed{'s' * (seeds > 1)}, {tokens:,} training tokens a run",
         list(arms.values()),
         arms[plan["baseline"]],
         "test",
         plan["match"],
         plan["match_within"],
         rates_are_tuned=len(plan["rate_factors"]) > 1,
-        per_word=len({arm.plan["identity"]["tokenizer_hash"] for arm in arms.values()}) > 1,
-        missing_runs=sum(seeds - len(arm.runs) for arm in arms.values()),
+        per_word=per_word,
+        missing_runs=[f"{a.name}, seed {seed}" for a in arms.values() for seed in plan["seeds"] if seed not in a.runs],
         remarks=remarks,
     )
 
@@ -142,7 +171,7 @@ def read_sweep(folder: SweepFolder) -> Results:
 def _read_run(path: Path, name: str, result: dict[str, Any] | None = None) -> Run:
     folder = RunFolder(path)
     if not folder.summary_file.exists():
-        raise UserError(f"{path} holds no run. Name run folders, or one sweep's folder.")
+        raise UserError(f"{path} holds no run. Name run folders, or one sweep's folder without --out.")
     summary = folder.summary()
     own = {"lr": summary["identity"]["optim.lr"], "seed": summary["identity"]["seed"], "status": summary["status"]}
     return Run(name, result or own | {"valid_loss": summary.get("valid_loss")}, summary, read_metrics(folder.metrics))
@@ -166,13 +195,16 @@ def read_runs(paths: list[Path]) -> Results:
                 remarks.append(f"{run.name} is {run.result['status']}, so it has no final figure.")
     if "tokenizer" in differing:
         remarks.append("The tokenizers differ. Compare the bits per byte that `evaluate` gives on one text.")
-    elif "corpus" in differing:
+    if "corpus" in differing:
         remarks.append("The corpora differ, which makes the comparison unfair.")
     if "model.sentence_level" in differing:
         remarks.append("Some runs score each line alone, and others see the lines before it.")
-    texts = {(runs[0].summary["tokenizer_hash"], runs[0].summary["corpus_hashes"]["valid"]) for runs in groups.values()}
+    if "init_from" in differing:
+        remarks.append("The runs start from different weights, whose own training is not counted here.")
+    if "extended" in differing:
+        remarks.append("Some runs were extended, and so followed another schedule.")
     title = f"Run {paths[0]}" if len(paths) == 1 else f"{len(paths)} runs, grouped by their settings"
-    return Results(title, arms, arms[0], "valid", is_comparable=len(texts) == 1, remarks=remarks)
+    return Results(title, arms, arms[0], "valid", remarks=remarks)
 
 
 def _settings(run: Run) -> dict[str, Any]:
@@ -183,7 +215,8 @@ def _settings(run: Run) -> dict[str, Any]:
     hashes |= {"valid": summary["corpus_hashes"]["valid"], "init_from": values.pop("init_from", None)}
     del values["seed"]
     short = {name: value and value[:6] for name, value in hashes.items()}
-    return values | short | summary["budget"] | {"extended": summary["extended"]}
+    budget = {f"budget.{unit}": amount for unit, amount in summary["budget"].items()}
+    return values | short | budget | {"extended": summary["extended"]}
 
 
 def _arm_of(runs: list[Run], values: dict[str, Any], differing: list[str]) -> ArmResults:
@@ -197,4 +230,5 @@ def _arm_of(runs: list[Run], values: dict[str, Any], differing: list[str]) -> Ar
         "tokens": max(run.summary.get("tokens", 0) for run in runs),
     }
     name = ", ".join(level_name(key, value, differing) for key, value in swept.items()) or unit
-    return ArmResults(name, plan, {"lr": values["optim.lr"], "at_edge": False}, {})
+    text = summary["tokenizer_hash"] + summary["corpus_hashes"]["valid"]
+    return ArmResults(name, plan, {"lr": values["optim.lr"], "at_edge": False}, {}, text)

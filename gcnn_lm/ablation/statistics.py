@@ -45,19 +45,35 @@ def estimate(values: Sequence[float], confidence: float = CONFIDENCE) -> Estimat
 
 
 def contrast(terms: Sequence[tuple[float, Losses]], comparisons: int) -> Comparison | None:
-    """A weighted sum of arms' losses, taken seed by seed over the seeds that all of them finished. So it assumes
-    nothing about their variances being equal. Bonferroni's correction widens the interval."""
-    seeds = sorted(set.intersection(*(set(losses) for _, losses in terms))) if terms else []
-    sums = [math.fsum(weight * losses[seed] for weight, losses in terms) for seed in seeds]
-    return _judged(estimate(sums, _corrected(comparisons))) if sums else None
+    """A weighted sum of arms' losses, whose variances may differ. Bonferroni's correction widens the interval.
+
+    It is taken seed by seed if that keeps most of each arm's runs. Otherwise the runs count as independent.
+    """
+    if not terms or not all(losses for _, losses in terms):
+        return None
+    shared = sorted(set.intersection(*(set(losses) for _, losses in terms)))
+    counts = [len(losses) for _, losses in terms]
+    if 2 * len(shared) > max(counts) or (shared and min(counts) == 1):
+        sums = [math.fsum(weight * losses[seed] for weight, losses in terms) for seed in shared]
+        return _judged(estimate(sums, _corrected(comparisons)))
+    return _judged(_unpaired(terms, _corrected(comparisons)))
+
+
+def _unpaired(terms: Sequence[tuple[float, Losses]], confidence: float) -> Estimate:
+    """Welch's interval, for any number of arms."""
+    samples = [weight * np.array([*losses.values()]) for weight, losses in terms]
+    mean, counts = math.fsum(sample.mean() for sample in samples), np.array([*map(len, samples)])
+    if counts.min() < 2:
+        return Estimate(mean)
+    variances = np.array([sample.var(ddof=1) for sample in samples]) / counts  # of each mean
+    if not variances.any():
+        return Estimate(mean, mean, mean)
+    freedom = variances.sum() ** 2 / (variances**2 / (counts - 1)).sum()  # Satterthwaite's
+    margin = float(stats.t.ppf((1 + confidence) / 2, freedom) * variances.sum() ** 0.5)
+    return Estimate(mean, mean - margin, mean + margin)
 
 
 def compare(losses: Losses, baseline: Losses, comparisons: int) -> Comparison | None:
-    """Paired by seed. Where fewer than two seeds are shared, Welch's interval takes the runs as independent."""
-    if len(losses.keys() & baseline.keys()) < 2 <= min(len(losses), len(baseline)):
-        ours, theirs = list(losses.values()), list(baseline.values())
-        interval = stats.ttest_ind(ours, theirs, equal_var=False).confidence_interval(_corrected(comparisons))
-        return _judged(Estimate(float(np.mean(ours) - np.mean(theirs)), *map(float, interval)))
     return contrast([(1, losses), (-1, baseline)], comparisons)
 
 
