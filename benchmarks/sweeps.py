@@ -12,7 +12,12 @@ from benchmarks import common
 from benchmarks.common import GCNN_LM, run
 from gcnn_lm.gates import GATES
 
-SHORT_CELLS = {"settings": {"train.max_steps": 80}, "grid": {"model.gate": ["glu", "gtu"]}, "rate_factors": [1]}
+SHORT_CELLS = {
+    "base": "study",
+    "settings": {"train.max_steps": 80},
+    "grid": {"model.gate": ["glu", "gtu"]},
+    "rate_factors": [1],
+}
 BUSY_LOG = ["--train.max_steps", 100, "--log.every", 2, "--log.diagnostics_every", 10, "--train.valid_every", 20]
 REPORTS = {
     "216 runs in 72 arms": {

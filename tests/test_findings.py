@@ -119,6 +119,17 @@ def test_opposite_interactions_under_a_third_factor_do_not_cancel(stored):
     assert any(f"each of {7 + 7 + 5 + 4 + 3 + 3} families" in note for note in notes(results))
 
 
+def test_settings_that_share_a_level_are_named_by_it(stored):
+    def figures(seed, gate, depth, residual):
+        return {"valid_loss": 4 + seed / 10 + (0.1 if residual == "none" else -0.1) * (gate == "gtu")}
+
+    first, *_ = findings(grid(stored, figures, gate=["glu", "gtu"], depth=[2, 18], residual=["add", "none"]))
+    assert first == (
+        "gtu is better than glu in every setting with residual=add. "
+        "It is worse than glu in every setting with residual=none."
+    )
+
+
 def test_single_runs_with_other_seeds_have_a_ratio_and_no_test(stored):
     results = read_runs([stored({"seed": 1}, valid_loss=4), stored({"seed": 2, "model.gate": "gtu"}, valid_loss=3)])
     assert "one seed cannot show" in verdict(results)

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.colors import LogNorm
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, FuncFormatter, LogLocator, MaxNLocator, NullLocator, PercentFormatter
@@ -14,6 +15,7 @@ from gcnn_lm.ablation.statistics import Estimate
 
 WIDTH = 4.6  # inches
 MOST_MARKERS = 12  # on one line
+WIDE_PERPLEXITIES = 5  # the ratio of highest to lowest past which a scale is logarithmic
 
 Style = dict[str, Any]
 
@@ -102,10 +104,9 @@ def _scale(axes: Axes, every: list[Line], x: str, y: str, ticked: bool) -> None:
     values = values[np.isfinite(values) & (values > 0)]
     if y.startswith("share"):
         axes.set_ylim(0, max(0.01, axes.get_ylim()[1]))
-    elif len(values) and values.max() > 10 * values.min():
+    elif len(values) and (span := values.max() / values.min()) > (WIDE_PERPLEXITIES if "perplexity" in y else 10):
         axes.set_yscale("log")
-        axes.yaxis.set(major_locator=LogLocator(numticks=5), minor_locator=NullLocator())
-        axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
+        _log_ticks(axes.yaxis, span)
     elif x in ("layer", "step") and "perplexity" not in y:
         axes.set_ylim(0, 1.05 * axes.get_ylim()[1])
     if ticked:
@@ -116,12 +117,18 @@ def _scale(axes: Axes, every: list[Line], x: str, y: str, ticked: bool) -> None:
         axes.xaxis.set_minor_locator(NullLocator())
 
 
+def _log_ticks(axis: Axis, span: float) -> None:
+    axis.set(major_locator=LogLocator(subs=[1, 2, 5] if span < 50 else [1], numticks=5), minor_locator=NullLocator())
+    axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
+
+
 def heat_maps(maps: dict[str, tuple[list[int], np.ndarray]], what: str) -> Figure | None:
-    """Each is the steps, and the values (steps, layers). They share one logarithmic scale of at most 8 decades."""
+    """Each is the steps, and the values (steps, layers). They share one logarithmic scale."""
     values = np.concatenate([[], *(table.ravel() for _, table in maps.values())])
     if not len(values := values[np.isfinite(values) & (values > 0)]):
         return None
-    norm = LogNorm(lowest := max(values.min(), 1e-8 * values.max()), 1.001 * values.max())
+    lowest = max(np.quantile(values, 0.05), 1e-8 * values.max())  # one dead stack must not wash out the others
+    norm = LogNorm(lowest, 1.001 * values.max())
     columns = 1 if len(maps) == 1 else 2
     figure, grid = _grid(len(maps), columns, 2.0 if columns == 1 else 0.9, 0.5, top=0.95)
     for axes, (name, (steps, table)) in zip(grid, maps.items(), strict=True):
@@ -131,7 +138,7 @@ def heat_maps(maps: dict[str, tuple[list[int], np.ndarray]], what: str) -> Figur
         axes.set_title(plain(name, 30), fontsize=7.5, y=1, pad=3)
     height = figure.get_figheight()
     bar = figure.add_axes((0.16, 1 - 0.35 / height, 0.81, 0.1 / height))
-    figure.colorbar(image, bar, orientation="horizontal")
+    figure.colorbar(image, bar, orientation="horizontal", extend="min")
     bar.set_title(what, fontsize="medium", y=1, pad=3)
     _label(figure, "step", "layer")
     return figure
@@ -167,4 +174,7 @@ def dots(rows: dict[str, tuple[Estimate | None, Sequence[float]]], styles: dict[
             axes.plot(found.mean, row, styles[name]["marker"], color=colour, markersize=5)
             if found.low is not None and found.high is not None:
                 axes.hlines(row, max(found.low, min(seen) / 1.5), min(found.high, 1.5 * max(seen)), colour, linewidth=2)
+    if seen and (span := max(seen) / min(seen)) > WIDE_PERPLEXITIES:
+        axes.set_xscale("log")
+        _log_ticks(axes.xaxis, span)
     return figure

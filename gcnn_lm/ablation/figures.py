@@ -91,7 +91,8 @@ class _Painter:
         for what in ("weight", "input"):
             for moment, name, when in ((0, "start", "After warm-up"), (-1, "end", "At the end")):
                 figure = self._by_layer(itemgetter(f"{what}_grad_norm"), f"{what} gradient norm", moment)
-                yield Panel(section, f"{what}-gradient-{name}", f"{when}, at each layer's {what}s.", figure)
+                caption = f"{when}, at each layer's {what}s. A logarithmic scale has no place for a zero."
+                yield Panel(section, f"{what}-gradient-{name}", caption, figure)
         for arm in (arm for arms in self.facets.values() for arm in arms):
             rows = [
                 {step: [layer["input_grad_norm"] for layer in layers] for step, layers in _diagnosed(run).items()}

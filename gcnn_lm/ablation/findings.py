@@ -74,18 +74,25 @@ def effects_in_words(design: Design) -> Iterator[str]:
 
 
 def _where_it_differs(level: str, reference: str, effects: list[Effect]) -> str:
-    places: dict[str, list[str]] = {words: [] for words in [*WORDING.values(), NOT_TESTED]}
+    places: dict[str, list[Levels]] = {words: [] for words in [*WORDING.values(), NOT_TESTED]}
     for effect in effects:
         finding = effect.comparison.finding if effect.comparison else ""
-        places[WORDING.get(finding, NOT_TESTED)].append(named(effect.within))
+        places[WORDING.get(finding, NOT_TESTED)].append(effect.within)
     usual = max(places, key=lambda words: len(places[words]))
-    count = len(places[usual])
-    if count == len(effects):
+    count, every = len(places[usual]), [effect.within for effect in effects]
+    if count == len(every):
         return f"{level} is {usual} {reference} in every setting."
     rest = [f"{usual} {reference} in the other {count} settings"] if count > 2 else []
     spelt_out = [words for words in places if places[words] and not (rest and words == usual)]
-    clauses = [f"{words} {reference} at {listed(places[words])}" for words in spelt_out]
+    clauses = [f"{words} {reference} {_where(places[words], every)}" for words in spelt_out]
     return f"{level} is {'. It is '.join(clauses + rest)}."
+
+
+def _where(settings: list[Levels], every: list[Levels]) -> str:
+    for factor, level in settings[0].items():
+        if len(settings) > 1 and settings == [setting for setting in every if setting[factor] == level]:
+            return f"in every setting with {level}"
+    return f"at {listed([*map(named, settings)])}"
 
 
 def _interaction(design: Design, first: str, second: str) -> Iterator[str]:
