@@ -27,8 +27,9 @@ IDENTITY = Activation(lambda x: x)
 SIGMOID = Activation(lambda x: x.sigmoid(), full_slope=0.25)
 TANH = Activation(lambda x: x.tanh())
 RELU = Activation(lambda x: x.relu())
-GELU = Activation(lambda x: _functional().gelu(x))
-SILU = Activation(lambda x: _functional().silu(x))
+# On a CPU, the gradient of these two is several times slower on half of a tensor than on a copy of that half.
+GELU = Activation(lambda x: _functional().gelu(x.contiguous()))
+SILU = Activation(lambda x: _functional().silu(x.contiguous()))
 
 
 class Gate(NamedTuple):

@@ -68,7 +68,11 @@ class RowAdagrad(Optimizer):
                 grad = table.grad.coalesce() if table.grad.is_sparse else table.grad
                 rows, values = (grad.indices()[0], grad.values()) if grad.is_sparse else (slice(None), grad)
                 state["squares"][rows] += values.square().mean(1)
-                table[rows] -= values * (group["lr"] * (state["squares"][rows, None] + 1e-20).rsqrt())
+                update = values * (-group["lr"] * (state["squares"][rows, None] + 1e-20).rsqrt())
+                if isinstance(rows, Tensor):
+                    table.index_add_(0, rows, update)
+                else:
+                    table.add_(update)
 
 
 class SeveralRules(Optimizer):

@@ -71,7 +71,9 @@ def softmax_gradient(logits: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
     label_probs = probs.gather(1, labels).to(dtype)
     # The floor caps a token's reported loss at 87 nats and saves a second exponential. The gradient stays exact.
     loss = -label_probs.clamp_min(torch.finfo(probs.dtype).tiny).log().masked_fill(is_padding, 0).sum()
-    gradient = probs.scatter_(1, labels, (label_probs - 1).to(probs.dtype)).to(logits.dtype)
+    rows = torch.arange(len(probs), device=probs.device)[:, None]
+    probs[rows, labels] = (label_probs - 1).to(probs.dtype)  # in bf16, scatter_ would copy all of probs to fp32
+    gradient = probs.to(logits.dtype)
     return loss, gradient if logits.is_cpu and not is_padding.any() else gradient.masked_fill_(is_padding, 0)
 
 

@@ -51,10 +51,12 @@ def _scan(values: Tensor, scale: Tensor, log_forget: Tensor, resets: Tensor | No
     terms = _in_chunks(values) * (_in_chunks(scale) / decay).to(dtype)[..., None]
     sums = values.new_ones(CHUNK, CHUNK).tril().expand(batch, terms.shape[1], -1, -1)  # which terms each c[t] takes
     through = decay[:, :, -1]  # how much of what enters a chunk leaves it
+    lasting = terms  # those that reach their chunk's end
     if resets is not None:
         line = _in_chunks(resets).cumsum(2)
         sums, through = sums * (line[..., None] == line[..., None, :]), through * (line[:, :, -1:] == 0)
-    ends = (sums[:, :, -1:] @ terms.flatten(3)).view(batch, -1, *start.shape[1:]) * decay[:, :, -1, :, None]
+        lasting = terms * sums[:, :, -1, :, None, None]
+    ends = lasting.sum(2) * decay[:, :, -1, :, None]
     entering = _carry(torch.cat([start[:, None].to(ends.dtype), ends[:, :-1]], dim=1), through)
     terms[:, :, 0] += entering if resets is None else entering * (line[:, :, :1, None] == 0)
     pooled = (sums @ terms.flatten(3)).unflatten(3, (heads, -1)).mul_(decay.to(dtype)[..., None])
