@@ -149,6 +149,13 @@ def test_what_makes_a_comparison_unfair_is_said(stored, settings, figures, note)
     assert not any(note in line for line in notes(read_runs([stored({}), stored({"model.gate": "gtu"})])))
 
 
+def test_a_run_that_finished_without_learning_is_named(train):
+    rates = {"learning": 0.01, "stuck": 1e-9}
+    results = read_runs([train({"optim.lr": lr, "train.batch_size": 64}, name) for name, lr in rates.items()])
+    stuck = results.arms[1].name
+    assert f"The training loss fell by under 2%, so little was learnt, in {stuck} (1 of 1 runs)." in notes(results)
+
+
 def test_of_very_many_arms_the_baseline_and_the_best_are_drawn(stored):
     results = read_runs([stored({"optim.lr": n + 1}, valid_loss=5 - n / 100) for n in range(MOST_DRAWN + 5)])
     assert results.drawn == [results.baseline, *results.arms[6:]]

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from gcnn_lm.ablation.findings import listed
-from gcnn_lm.ablation.results import MOST_DRAWN, ArmResults, Results
+from gcnn_lm.ablation.results import LEAST_FALL, MOST_DRAWN, ArmResults, Results
 from gcnn_lm.inference.caveats import caveats
 
 SAME_SIZE = 1.02
@@ -19,6 +19,8 @@ def notes(results: Results) -> list[str]:
     found += [
         f"{a.name}: {a.diverged} of {len(a.runs)} runs diverged; its figures omit them." for a in arms if a.diverged
     ]
+    if stalled := [f"{arm.name} ({arm.stalled} of {len(arm.runs)} runs)" for arm in arms if arm.stalled]:
+        found.append(f"The training loss fell by under {LEAST_FALL:.0%}, so little was learnt, in {listed(stalled)}.")
     if results.missing_runs:
         found.append(f"Not done yet: {listed(results.missing_runs)}.")
     if len(arms) > len(results.drawn):

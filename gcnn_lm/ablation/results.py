@@ -20,6 +20,7 @@ from gcnn_lm.runs.run_folder import RunFolder
 from gcnn_lm.runs.sweep_folder import RESULT, SweepFolder
 
 MOST_DRAWN = 72  # arms: nine gates in eight settings
+LEAST_FALL = 0.02  # of the training loss, in a run that learns; less is the noise between batches
 
 
 @dataclass
@@ -28,6 +29,12 @@ class Run:
     result: dict[str, Any]
     summary: dict[str, Any]
     metrics: list[dict[str, Any]]
+
+    @property
+    def has_stalled(self) -> bool:
+        losses = [row["loss"] for row in self.metrics if row.get("loss") is not None]
+        # In a log of a few lines, most of the fall can lie within the first.
+        return len(losses) >= 5 and losses[-1] > (1 - LEAST_FALL) * losses[0]
 
 
 @dataclass
@@ -45,6 +52,10 @@ class ArmResults:
     @property
     def diverged(self) -> int:
         return sum(run.result["status"] == "diverged" for run in self.runs.values())
+
+    @property
+    def stalled(self) -> int:
+        return sum(run.has_stalled for run in self.finished.values())
 
     def mean(self, figure: str) -> float:
         values = [value for run in self.finished.values() if (value := run.summary.get(figure)) is not None]
